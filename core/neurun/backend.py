@@ -1,0 +1,174 @@
+"""What a backend supplies: stages for the nodes it accepts, and the memory they run in."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from neurun.compiler.memory_plan import ALIGNMENT, MemoryPlan
+from neurun.ir.graph import Graph, Node
+from neurun.ir.operation import Operation
+from neurun.ir.types import Array, TensorType
+from neurun.ir.value import Value
+
+Context = TypeVar("Context")
+Buffer = TypeVar("Buffer")
+Generator = TypeVar("Generator", bound=Callable[..., Any])
+
+
+class Buffers(Protocol):
+    """Each value's buffer in the backend's memory. On the host, that is a C-contiguous NumPy array."""
+
+    def __getitem__(self, value: Value, /) -> Any: ...
+
+
+Step = Callable[[], object]
+"""Computes the outputs into their buffers."""
+
+Stage = Callable[[Buffers], Step]
+"""Called once for each set of buffers, that is, for each run in flight at the same time."""
+
+
+@runtime_checkable
+class DirectStep(Protocol):
+    """A fused step in host memory that, when it is the whole plan, can work in the caller's arrays."""
+
+    def __call__(self) -> object: ...
+
+    def run_on(self, arrays: tuple[Array, ...], /) -> object:
+        """`arrays` are the partition's inputs, then its outputs; each is C-contiguous and aligned."""
+
+
+@runtime_checkable
+class ProfiledStep(Protocol):
+    """A fused step that can tell where its time goes."""
+
+    def __call__(self) -> object: ...
+
+    def profile(self) -> Iterable[tuple[Sequence[str], float]]:
+        """Run once. For each kernel, give the names of the nodes it computes and its time in seconds."""
+
+
+@dataclass(frozen=True)
+class Declined:
+    cause: str
+    remedy: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.remedy}" if self.remedy else self.cause
+
+
+class StageGenerator(Generic[Context]):
+    """One function per operation, `(op, node, context) -> Stage | Declined`. Asking must be cheap."""
+
+    def __init__(self) -> None:
+        self._generators: dict[type, Callable[..., Any]] = {}
+
+    def register(self, generator: Generator) -> Generator:
+        """Keyed on the annotation of the first parameter: an operation, a base of several, or a union."""
+        for kind in annotated_operations(generator):
+            self._generators[kind] = generator
+        return generator
+
+    def __call__(self, node: Node, context: Context) -> Any:
+        for kind in type(node.op).__mro__:
+            if kind in self._generators:
+                return self._generators[kind](node.op, node, context)
+        return Declined(f"{node.op.kind} is not implemented")
+
+
+def annotated_operations(function: Callable[..., Any]) -> tuple[type[Operation], ...]:
+    function = inspect.unwrap(function)
+    annotation = function.__annotations__[function.__code__.co_varnames[0]]
+    if isinstance(annotation, str):
+        annotation = eval(annotation, function.__globals__)
+    return getattr(annotation, "__args__", (annotation,))
+
+
+class Memory(Generic[Buffer]):
+    """Where a backend keeps tensors. The core calls `upload` and `download` at the borders."""
+
+    def allocate(self, type: TensorType) -> Buffer:
+        raise NotImplementedError
+
+    def upload(self, array: Array, buffer: Buffer) -> None:
+        raise NotImplementedError
+
+    def download(self, buffer: Buffer, array: Array) -> None:
+        raise NotImplementedError
+
+    def allocate_plan(self, plan: MemoryPlan[Value]) -> dict[Value, Buffer]:
+        """Override this to lay values out in one arena at the plan's offsets, which reuse space."""
+        return {value: self.allocate(value.type) for value in plan.offsets}
+
+    def constant(self, value: Value) -> Buffer:
+        buffer = self.allocate(value.type)
+        self.upload(value.known(), buffer)
+        return buffer
+
+
+def aligned_bytes(size: int) -> Array:
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % ALIGNMENT
+    return block[start : start + size]
+
+
+class HostMemory(Memory[Array]):
+    def allocate(self, type: TensorType) -> Array:
+        return np.empty(type.shape, type.dtype)
+
+    def upload(self, array: Array, buffer: Array) -> None:
+        buffer[...] = array
+
+    def download(self, buffer: Array, array: Array) -> None:
+        array[...] = buffer
+
+    def allocate_plan(self, plan: MemoryPlan[Value]) -> dict[Value, Array]:
+        arena = aligned_bytes(plan.size)
+        return {v: np.ndarray(v.shape, v.dtype, arena, offset) for v, offset in plan.offsets.items()}
+
+    def constant(self, value: Value) -> Array:
+        return value.known()
+
+
+HOST = HostMemory()
+
+
+class BackendOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Backend:
+    """One instance serves one session. The constructor raises if the backend cannot run on this machine."""
+
+    name: ClassVar[str]
+    Options: ClassVar[type[BackendOptions]] = BackendOptions
+
+    stages: StageGenerator[Any]
+    memory: Memory[Any] = HOST
+
+    def __init__(self, options: BackendOptions, threads: int) -> None:
+        self.options, self.threads = options, threads
+
+    def claim(self, node: Node) -> Any:
+        """A Stage, or Declined. A backend that overrides `fuse` may return anything else in a Stage's place."""
+        return self.stages(node, self)
+
+    def fuse(self, partition: Graph) -> Stage | None:
+        """One stage for a whole run of accepted nodes, or None to run them one by one.
+
+        Only the partition's inputs and outputs get buffers. They are distinct, and none is a constant.
+        """
+        return None
+
+    def describe(self) -> str:
+        """A line on the hardware in use, for `neurun backends`."""
+        return ""
+
+    def close(self) -> None:
+        """Free threads, code and device memory."""

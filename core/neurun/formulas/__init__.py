@@ -1,0 +1,1 @@
+"""Elementwise arithmetic, written once as expressions that each backend renders."""

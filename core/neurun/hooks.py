@@ -1,0 +1,56 @@
+"""The hooks that a plugin may implement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import pluggy
+
+from neurun.ir.operation import Operation, Results
+from neurun.ir.types import TensorType
+from neurun.ir.value import Value
+
+if TYPE_CHECKING:
+    from neurun.backend import Backend
+    from neurun.compiler.rewriting import Rewrite
+    from neurun.compiler.validator import Rule
+    from neurun.loading import Loader
+
+INTERFACE_VERSION = 1
+
+hookspec = pluggy.HookspecMarker("neurun")
+hookimpl = pluggy.HookimplMarker("neurun")
+
+CustomOperator = Callable[[bytes, Sequence[Value | None], Sequence[TensorType]], Results]
+"""From a custom operator's options, inputs and declared output types to its results."""
+
+
+class Hooks(Protocol):
+    @hookspec
+    def neurun_backends(self) -> Sequence[type[Backend]]:
+        """Backends."""
+
+    @hookspec
+    def neurun_operations(self) -> Sequence[type[Operation]]:
+        """Operations of the plugin's own."""
+
+    @hookspec
+    def neurun_rules(self) -> Sequence[Rule]:
+        """Further checks for the OperationValidator."""
+
+    @hookspec
+    def neurun_rewrites(self) -> Sequence[Rewrite]:
+        """Graph passes."""
+
+    @hookspec
+    def neurun_loaders(self) -> Sequence[Loader]:
+        """Model formats."""
+
+    @hookspec
+    def neurun_tflite_operators(self) -> Mapping[str, CustomOperator]:
+        """The meaning of custom .tflite operators, by name."""
+
+    @hookspec
+    def neurun_commands(self) -> Mapping[str, Callable[..., Any]]:
+        """Typer functions to offer as `neurun NAME`."""

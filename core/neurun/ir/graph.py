@@ -1,0 +1,159 @@
+"""A graph: the nodes between some inputs and some outputs, in running order."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from neurun.errors import Invalid
+from neurun.ir.operation import Operation
+from neurun.ir.types import Array, Shape
+from neurun.ir.value import Call, Value
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Node:
+    name: str
+    op: Operation
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+
+    @property
+    def call(self) -> Call:
+        call = self.outputs[0].producer
+        assert call is not None
+        return call
+
+    def copy_onto(self, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        """The same operation on other inputs, with the declared types and no inference."""
+        return Call(self.op, tuple(inputs), self.call.types, self.call.name, inferred=False).results()
+
+    def __repr__(self) -> str:
+        operand = f" on {self.inputs[0].type}" if self.inputs else ""
+        return f"{self.name!r} ({self.op.kind}{operand})"
+
+
+class State(NamedTuple):
+    """`value` is a placeholder that holds `initial` in the first run, and then the previous run's `update`."""
+
+    value: Value
+    update: Value
+    initial: Array
+
+
+class Graph:
+    """`outputs` may map names to values; otherwise the values' own names serve.
+
+    `default_shapes` gives the usual shape of inputs that have unknown dimensions. `tensors` adds values that
+    users may ask for by name although no output depends on them.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Value],
+        outputs: Value | Sequence[Value] | Mapping[str, Value],
+        states: Sequence[State] = (),
+        *,
+        default_shapes: Mapping[Value, Shape] | None = None,
+        tensors: Mapping[str, Value] | None = None,
+    ) -> None:
+        self.inputs = tuple(inputs)
+        self.states = tuple(states)
+        self.default_shapes = dict(default_shapes or {})
+        self._tensors = dict(tensors or {})
+        if isinstance(outputs, Mapping):
+            self.outputs, self.output_names = tuple(outputs.values()), tuple(outputs)
+        else:
+            self.outputs = (outputs,) if isinstance(outputs, Value) else tuple(outputs)
+            self.output_names = unique_names([value.name for value in self.outputs], "output")
+        self.input_names = unique_names([value.name for value in self.inputs], "input")
+        sources = {*self.inputs, *(state.value for state in self.states)}
+        self.nodes = nodes_between(sources, [*self.outputs, *(state.update for state in self.states)])
+
+    @cached_property
+    def read_counts(self) -> Counter[Value]:
+        """How often each value is read; being an output counts as once."""
+        counts = Counter(value for node in self.nodes for value in node.inputs)
+        counts.update([*self.outputs, *(state.update for state in self.states)])
+        return counts
+
+    @cached_property
+    def tensors(self) -> dict[str, Value]:
+        """Every named value."""
+        named = {v.name: v for node in self.nodes for v in (*node.inputs, *node.outputs) if v.name}
+        inputs = dict(zip(self.input_names, self.inputs, strict=True))
+        return named | self._tensors | inputs | dict(zip(self.output_names, self.outputs, strict=True))
+
+    def apply(self, *inputs: Value) -> tuple[Value, ...]:
+        """A copy of this graph's computation on other values."""
+        if len(inputs) != len(self.inputs) or self.states:
+            raise Invalid(f"a subgraph must be stateless and take {len(inputs)} inputs, not {len(self.inputs)}")
+        copies = dict(zip(self.inputs, inputs, strict=True))
+        for node in self.nodes:
+            copies.update(zip(node.outputs, node.copy_onto([copies.get(v, v) for v in node.inputs]), strict=True))
+        return tuple(copies.get(value, value) for value in self.outputs)
+
+    def __repr__(self) -> str:
+        def listed(names: Sequence[str], values: Sequence[Value]) -> str:
+            return ", ".join(f"{name!r}: {value.type}" for name, value in zip(names, values, strict=True))
+
+        inputs, outputs = listed(self.input_names, self.inputs), listed(self.output_names, self.outputs)
+        return f"<Graph ({inputs}) -> ({outputs}), {len(self.nodes)} nodes>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Nodes go first and in order, so that pickle does not recurse along the whole chain of producers.
+        outputs = dict(zip(self.output_names, self.outputs, strict=True))
+        return _unpickle, (self.nodes, self.inputs, outputs, self.states, self.default_shapes, self._tensors)
+
+
+def _unpickle(nodes: Sequence[Node], inputs: Any, outputs: Any, states: Any, shapes: Any, tensors: Any) -> Graph:
+    # Serials from another process must not outrank calls made here.
+    for node in nodes:
+        node.call.serial = Call(node.op, (), (), None, False).serial
+    return Graph(inputs, outputs, states, default_shapes=shapes, tensors=tensors)
+
+
+def nodes_between(sources: Container[Value], results: Iterable[Value]) -> tuple[Node, ...]:
+    """The nodes that compute `results` from `sources` and constants, in the order they were made."""
+    reached: dict[Call, dict[int, Value]] = {}
+    pending = list(results)
+    while pending:
+        value = pending.pop()
+        if value.data is not None or value in sources:
+            continue
+        call = value.producer
+        if call is None:
+            raise Invalid(f"the graph reads {value}, which is not among its inputs")
+        if call not in reached:
+            reached[call] = {}
+            pending += call.inputs
+        reached[call][value.index] = value
+    calls = sorted(reached, key=lambda call: call.serial)
+    names = unique_names([call.name or call.op.kind for call in calls], "node")
+    nodes = []
+    for name, call in zip(names, calls, strict=True):
+        used = reached[call]
+        outputs = [used.get(i) or Value(type, None, None, call, i) for i, type in enumerate(call.types)]
+        nodes.append(Node(name, call.op, call.inputs, tuple(outputs)))
+    return tuple(nodes)
+
+
+def unique_names(names: Sequence[str | None], stem: str) -> tuple[str, ...]:
+    """A missing name becomes `stem_N` after its position, and a repeated one `name#2`, `name#3`..."""
+    taken = set(names)
+    repeats: dict[str, int] = {}
+    result = []
+    for position, given in enumerate(names):
+        name = base = given or f"{stem}_{position}"
+        count = repeats.get(base, 0 if given or base not in taken else 1)
+        if count:
+            while name in taken:
+                count += 1
+                name = f"{base}#{count}"
+        repeats[base] = max(count, 1)
+        taken.add(name)
+        result.append(name)
+    return tuple(result)

@@ -1,0 +1,54 @@
+"""Padding of the six windowed operations."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
+
+Pair = tuple[int, int]
+
+
+class PaddingType(Enum):
+    EXPLICIT = "explicit"
+    SAME = "same"
+    VALID = "valid"
+
+
+class ExplicitPadding(NamedTuple):
+    left: NonNegativeInt = 0
+    right: NonNegativeInt = 0
+    top: NonNegativeInt = 0
+    bottom: NonNegativeInt = 0
+
+    def grow(self, height: int, width: int) -> Pair:
+        return height + self.top + self.bottom, width + self.left + self.right
+
+
+class Padding(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    type: PaddingType
+    value: ExplicitPadding = ExplicitPadding()
+
+    @classmethod
+    def same(cls) -> Padding:
+        return cls(type=PaddingType.SAME)
+
+    @classmethod
+    def valid(cls) -> Padding:
+        return cls(type=PaddingType.VALID)
+
+    @classmethod
+    def explicit(cls, left: int = 0, right: int = 0, top: int = 0, bottom: int = 0) -> Padding:
+        return cls(type=PaddingType.EXPLICIT, value=ExplicitPadding(left, right, top, bottom))
+
+    def resolve(self, size: Pair, window: Pair, stride: Pair) -> ExplicitPadding:
+        """Amounts for a `window` (dilation included) sliding over `size`; all pairs are height, width."""
+        if self.type is PaddingType.EXPLICIT:
+            return self.value
+        if self.type is PaddingType.VALID:
+            return ExplicitPadding()
+        rows, columns = (max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(size, window, stride, strict=True))
+        return ExplicitPadding(columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)

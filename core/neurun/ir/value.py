@@ -1,0 +1,129 @@
+"""Symbolic tensors. Each knows the call that makes it, so a graph is whatever its outputs depend on."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from neurun.ir.types import Array, DType, ElementType, Quantization, Shape, TensorType
+
+if TYPE_CHECKING:
+    from neurun.ir.operation import Operation
+
+
+class NotYetKnown(Exception):
+    """Raised by `Value.known`. The plan splits there, and resumes once the run has computed the value."""
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(f"{value} is not a constant")
+        self.value = value
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Call:
+    """An operation applied to inputs. `inferred` is false where `types` are only declared."""
+
+    op: Operation
+    inputs: tuple[Value, ...]
+    types: tuple[TensorType, ...]
+    name: str | None
+    inferred: bool
+    serial: int = field(default_factory=itertools.count().__next__)
+
+    def results(self) -> tuple[Value, ...]:
+        return tuple([Value(type, None, None, self, index) for index, type in enumerate(self.types)])
+
+
+def _binary(function: str, swapped: bool = False) -> Any:
+    def method(self: Value, other: Value | ArrayLike) -> Value:
+        from neurun.ops.elementwise import Binary
+
+        operand = other if isinstance(other, Value) else constant(other, self.dtype)
+        op = Binary.model_validate({"function": function})
+        return op(operand, self) if swapped else op(self, operand)
+
+    return method
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Value:
+    """A graph input, a constant (it has `data`) or result number `index` of `producer`."""
+
+    type: TensorType
+    name: str | None = None
+    data: Array | None = None
+    producer: Call | None = None
+    index: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.element.dtype
+
+    @property
+    def element(self) -> ElementType:
+        return self.type.element
+
+    @property
+    def quantization(self) -> Quantization | None:
+        return self.type.element.quantization
+
+    def named(self, name: str) -> Value:
+        self.name = name
+        return self
+
+    def known(self) -> Array:
+        """The contents, for a composite operation whose expansion depends on them."""
+        if self.data is None:
+            raise NotYetKnown(self)
+        return self.data
+
+    def __repr__(self) -> str:
+        return f"{self.name!r} ({self.type})" if self.name else str(self.type)
+
+    # Makes `array + value` defer to `__radd__`.
+    __array_ufunc__ = None
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: Value | ArrayLike) -> Value: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+    else:
+        __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
+        __sub__, __rsub__ = _binary("sub"), _binary("sub", swapped=True)
+        __mul__, __rmul__ = _binary("mul"), _binary("mul", swapped=True)
+        __truediv__, __rtruediv__ = _binary("div"), _binary("div", swapped=True)
+
+
+def placeholder(
+    name: str | None, shape: Iterable[int | None] | None, element: ElementType | DTypeLike = "float32"
+) -> Value:
+    """A graph input. A dimension of None takes its size from each run's array."""
+    return Value(TensorType(element, shape), name)
+
+
+def constant(data: ArrayLike, element: ElementType | DTypeLike | None = None, name: str | None = None) -> Value:
+    """A constant that shares `data`'s memory where it can. Python floats become float32."""
+    if element is None:
+        element = np.asarray(data).dtype
+        if element == np.float64 and not isinstance(data, np.ndarray | np.generic):
+            element = np.dtype(np.float32)
+    if not isinstance(element, ElementType):
+        element = ElementType(element)
+    array = np.asarray(data, element.dtype, order="C")
+    if not array.flags.aligned:
+        array = array.copy()
+    return Value(TensorType(element, array.shape), name, array)

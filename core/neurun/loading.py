@@ -1,0 +1,68 @@
+"""From a path or bytes to a graph, through whichever loader recognises the format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from neurun.errors import ModelError, NeurunError
+from neurun.ir.graph import Graph
+from neurun.limits import Limits
+
+ModelLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Graph
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    data: bytes = field(repr=False)
+    path: Path | None = None
+    signature: str | None = None
+    limits: Limits = field(default_factory=Limits)
+
+
+class Loader(Protocol):
+    name: str
+
+    def recognises(self, data: bytes) -> bool:
+        """Judge by the contents, cheaply, and without importing the parser."""
+
+    def load(self, file: ModelFile) -> Graph: ...
+
+
+_LOOKALIKES = {
+    b"version https://git-lfs": ("a Git LFS pointer, not the model itself", "fetch it with `git lfs pull`"),
+    b"PK\x03\x04": ("a zip archive", "unpack it and pass the model inside"),
+    b"\x1f\x8b": ("gzip-compressed", "unpack it first"),
+    b"\x89HDF": ("an HDF5 (Keras) file", "convert it to .tflite or ONNX"),
+}
+
+
+def read_model(model: str | os.PathLike[str] | bytes | bytearray | memoryview) -> tuple[bytes, Path | None]:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model), None
+    if not isinstance(model, str | os.PathLike):
+        raise ModelError(f"a model must be a path, bytes or a Graph, not {type(model).__name__}")
+    try:
+        return Path(model).read_bytes(), Path(model)
+    except OSError as error:
+        raise ModelError(f"cannot read {os.fspath(model)!r}: {error.strerror}", "check the path") from None
+
+
+def load_graph(file: ModelFile, loaders: Sequence[Loader]) -> Graph:
+    where = repr(str(file.path)) if file.path else "the model"
+    for magic, (what, remedy) in _LOOKALIKES.items():
+        if file.data.startswith(magic):
+            raise ModelError(f"{where} is {what}", remedy)
+    for loader in loaders:
+        if loader.recognises(file.data):
+            try:
+                return loader.load(file)
+            except NeurunError as error:
+                error.locate(where)
+                raise
+    found = f"starts with {file.data[:8]!r}" if file.data else "is empty"
+    formats = " or ".join(loader.name for loader in loaders)
+    raise ModelError(f"{where} {found}, which is no known format", f"expected a {formats} model")

@@ -1,0 +1,30 @@
+"""The operations."""
+
+from neurun.ops.checks import RELU, RELU1, RELU6
+from neurun.ops.control import If, While
+from neurun.ops.elementwise import Binary, Clamp, Convert, Elementwise, Select, Unary
+from neurun.ops.indexing import Gather, GatherND, ScatterND, UpdateSlice
+from neurun.ops.movement import Broadcast, Concat, Pad, Reinterpret, Reshape, Slice, Transpose
+from neurun.ops.products import FullyConnected, MatMul, Product
+from neurun.ops.reductions import ArgReduce, CumSum, LayerNorm, Reduce, Softmax, TopK
+from neurun.ops.resize import Resize
+from neurun.ops.signal import RealFFT
+from neurun.ops.suppression import NonMaxSuppression
+from neurun.ops.windows import (
+    AvgPool2D,
+    Conv2D,
+    DepthwiseConv2D,
+    L2Pool2D,
+    MaxPool2D,
+    Pool2D,
+    TransposeConv,
+    Windowed,
+)
+
+__all__ = [
+    "RELU", "RELU1", "RELU6", "ArgReduce", "AvgPool2D", "Binary", "Broadcast", "Clamp", "Concat", "Conv2D",
+    "Convert", "CumSum", "DepthwiseConv2D", "Elementwise", "FullyConnected", "Gather", "GatherND", "If",
+    "L2Pool2D", "LayerNorm", "MatMul", "MaxPool2D", "NonMaxSuppression", "Pad", "Pool2D", "Product", "RealFFT",
+    "Reduce", "Reinterpret", "Reshape", "Resize", "ScatterND", "Select", "Slice", "Softmax", "TopK", "Transpose",
+    "TransposeConv", "Unary", "UpdateSlice", "While", "Windowed",
+]  # fmt: skip

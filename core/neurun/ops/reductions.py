@@ -1,0 +1,154 @@
+"""Operations along axes: reductions, normalisations and scans."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import numpy as np
+from pydantic import FiniteFloat
+
+from neurun.errors import Invalid
+from neurun.formulas import numbers
+from neurun.formulas.expression import Formula, const, operand
+from neurun.ir.operation import Operation
+from neurun.ir.types import Array, ElementType, TensorType
+from neurun.ops.accumulation import Accumulation, accumulation
+from neurun.ops.checks import Size, output_element, require_float, require_real, require_same_elements
+
+
+class AlongAxis(Operation):
+    """Backends see an axis counted from the front."""
+
+    axis: int = -1
+
+    def resolved(self, *inputs: TensorType) -> Operation:
+        return self if self.axis >= 0 else self.model_copy(update={"axis": inputs[0].axis(self.axis)})
+
+
+def _require_ordered(x: TensorType) -> None:
+    if x.dtype.kind not in "fiu":
+        raise Invalid(f"expected numbers, got {x.element}")
+    x.require_per_tensor()
+
+
+class Reduce(Operation):
+    """Backends see sorted axes counted from the front. No axes means no reduction."""
+
+    function: Literal["sum", "mean", "max", "min", "prod", "any", "all"]
+    axes: tuple[int, ...]
+    keep_dims: bool = False
+    output: ElementType | None = None
+
+    def infer(self, x: TensorType) -> TensorType:
+        if self.function not in ("any", "all"):
+            _require_ordered(x)
+        elif x.dtype != bool:
+            raise Invalid(f"{self.function} takes bool, got {x.element}")
+        if x.quantization:
+            require_real(x)
+            if self.function == "prod":
+                raise Invalid("a product of quantized elements is not defined", remedy="dequantize first")
+        axes = {x.axis(axis) for axis in self.axes}
+        shape = [1 if i in axes else n for i, n in enumerate(x.shape) if self.keep_dims or i not in axes]
+        return TensorType(output_element(x, self.output), shape)
+
+    def resolved(self, *inputs: TensorType) -> Operation:
+        axes = tuple(sorted({inputs[0].axis(axis) for axis in self.axes}))
+        return self if axes == self.axes else self.model_copy(update={"axes": axes})
+
+    def count(self, x: TensorType) -> int:
+        return math.prod(x.shape[axis] for axis in self.axes)
+
+    def accumulation(self, x: TensorType, y: TensorType) -> Accumulation:
+        return accumulation(self.function, x.element, y.element, self.count(x))
+
+
+class ArgReduce(AlongAxis):
+    """The int32 position of the first greatest or least element; the first NaN beats any number."""
+
+    function: Literal["max", "min"]
+
+    def infer(self, x: TensorType) -> TensorType:
+        _require_ordered(x)
+        axis = x.axis(self.axis)
+        if not 0 < x.shape[axis] < 1 << 31:
+            raise Invalid(f"cannot take the arg{self.function} of {x.shape[axis]} elements")
+        return TensorType("int32", x.shape[:axis] + x.shape[axis + 1 :])
+
+    def unranked_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        return (TensorType("int32", None),)
+
+
+class TopK(Operation):
+    """The k greatest along the last axis, descending, and their int32 positions. Ties keep their order."""
+
+    k: Size
+
+    def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
+        _require_ordered(x)
+        if self.k > x.shape[x.axis(-1)]:
+            raise Invalid(f"k={self.k} exceeds the last dimension")
+        values = x.with_shape(*x.shape[:-1], self.k)
+        return values, values.with_element("int32")
+
+    def unranked_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        return TensorType(inputs[0].element, None), TensorType("int32", None)
+
+
+class CumSum(AlongAxis):
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        _require_ordered(x)
+        if x.quantization:
+            raise Invalid("a running sum of quantized elements is not defined", remedy="dequantize first")
+        x.axis(self.axis)
+        return x
+
+
+# The quantized softmax weighs its greatest element with this integer.
+_SOFTMAX_UNIT = 1 << 30
+
+
+class Softmax(AlongAxis):
+    """softmax(beta * x). Quantized: an element weighs `weights[max - element]`, and `finish` divides."""
+
+    beta: FiniteFloat = 1.0
+    output: ElementType | None = None
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_real(x)
+        x.axis(self.axis)
+        if x.quantization and self.beta < 0:
+            raise Invalid(f"a quantized softmax needs a beta of at least 0, got {self.beta}")
+        return x.with_element(output_element(x, self.output))
+
+    def weights(self, x: TensorType) -> Array:
+        distances = np.arange(1 << 8 * x.dtype.itemsize) * (self.beta * x.element.scale)
+        return np.asarray(np.rint(np.exp(-distances) * _SOFTMAX_UNIT), np.int32)
+
+    @staticmethod
+    def share() -> Formula:
+        """From a row's int64 total weight to the float32 that `finish` takes."""
+        return Formula.of((const(1 << 62, "int64") / operand(0, "int64")).cast("float32"))
+
+    @staticmethod
+    def finish(y: TensorType) -> Formula:
+        """From an element's int32 weight and its row's share to the stored result."""
+        steps = operand(0, "int32").cast("float32") * (operand(1, "float32") * (2.0**-62 / y.element.scale))
+        return Formula.of(numbers.requantize(steps, y.element))
+
+
+class LayerNorm(Operation):
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, along the last axis."""
+
+    epsilon: FiniteFloat = 1e-5
+
+    def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
+        require_float(x)
+        require_same_elements(x, scale, bias)
+        if not scale.shape == bias.shape == (x.shape[x.axis(-1)],):
+            raise Invalid(f"scale and bias must have shape [{x.shape[-1]}]")
+        return x

@@ -1,0 +1,159 @@
+"""The six windowed operations, on NHWC tensors. Pairs are (height, width)."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+import numpy as np
+
+from neurun.errors import Invalid
+from neurun.ir.operation import Operation
+from neurun.ir.padding import ExplicitPadding, Padding, PaddingType, Pair
+from neurun.ir.types import Array, ElementType, TensorType
+from neurun.ops.accumulation import Accumulation, Statistic, accumulation
+from neurun.ops.checks import Bounds, Extent, Size, output_element, require_real
+from neurun.ops.products import Product
+
+
+class Windowed(Operation):
+    """Backends see explicit padding only: read `op.padding.value`."""
+
+    stride: tuple[Extent, Extent] = (1, 1)
+    dilation: tuple[Extent, Extent] = (1, 1)
+    padding: Padding = Padding.valid()
+
+    def taps(self, *inputs: TensorType) -> Pair:
+        """The kernel's size before dilation."""
+        return inputs[1].shape[1], inputs[1].shape[2]
+
+    def span(self, *inputs: TensorType) -> Pair:
+        rows, columns = self.taps(*inputs)
+        if not rows or not columns:
+            raise Invalid("the kernel is empty")
+        return (rows - 1) * self.dilation[0] + 1, (columns - 1) * self.dilation[1] + 1
+
+    def explicit_padding(self, *inputs: TensorType) -> ExplicitPadding:
+        return self.padding.resolve((inputs[0].shape[1], inputs[0].shape[2]), self.span(*inputs), self.stride)
+
+    def output_extent(self, *inputs: TensorType) -> Pair:
+        _, height, width, _ = inputs[0].require_axes("NHWC")
+        padded, span = self.explicit_padding(*inputs).grow(height, width), self.span(*inputs)
+        if max(padded) >= 1 << 31:
+            raise Invalid(f"the padded input {padded} is too large")
+        if height and width and any(k > p for k, p in zip(span, padded, strict=True)):
+            raise Invalid(f"window {span} exceeds padded input {padded}", remedy="pad more")
+        rows, columns = (max((p - k) // s + 1, 0) for p, k, s in zip(padded, span, self.stride, strict=True))
+        return rows, columns
+
+    def resolved(self, *inputs: TensorType) -> Operation:
+        if self.padding.type is PaddingType.EXPLICIT:
+            return self
+        return self.model_copy(update={"padding": Padding.explicit(*self.explicit_padding(*inputs))})
+
+
+class Conv2D(Windowed, Product):
+    """Weights are [O, H, W, I]. An input with G times I channels is convolved in G groups."""
+
+    def infer(self, x: TensorType, weights: TensorType, bias: TensorType | None = None) -> TensorType:
+        batch, _, _, channels = x.require_axes("NHWC")
+        filters, _, _, depth = weights.require_axes("OHWI")
+        if not depth or not channels or channels % depth or filters % (channels // depth):
+            raise Invalid(f"{channels} input channels do not fit {filters} filters of depth {depth}")
+        element = self.result_element(x, weights, bias, filters, 0)
+        return element.tensor(batch, *self.output_extent(x, weights), filters)
+
+
+class DepthwiseConv2D(Windowed, Product):
+    """Weights are [1, H, W, C * M] for a depth multiplier M; output channel c * M + m reads input channel c."""
+
+    def infer(self, x: TensorType, weights: TensorType, bias: TensorType | None = None) -> TensorType:
+        batch, _, _, channels = x.require_axes("NHWC")
+        one, _, _, filters = weights.require_axes("1HWO")
+        if one != 1 or not channels or filters % channels:
+            raise Invalid(f"weights must be [1, H, W, a multiple of {channels}], got {weights}")
+        element = self.result_element(x, weights, bias, filters, 3)
+        return element.tensor(batch, *self.output_extent(x, weights), filters)
+
+
+class TransposeConv(Windowed, Product):
+    """Weights are [O, H, W, I]. Input row i and tap k add to output row i * stride + k * dilation - top.
+
+    Output positions that no tap reaches hold the bias alone.
+    """
+
+    output_size: tuple[Size, Size] | None = None
+
+    def infer(self, x: TensorType, weights: TensorType, bias: TensorType | None = None) -> TensorType:
+        batch, _, _, channels = x.require_axes("NHWC")
+        filters, _, _, depth = weights.require_axes("OHWI")
+        if depth != channels:
+            raise Invalid(f"{channels} input channels do not fit filters of depth {depth}")
+        if max(self.explicit_padding(x, weights)) >= 1 << 31:
+            raise Invalid("the padding is too large")
+        element = self.result_element(x, weights, bias, filters, 0)
+        return element.tensor(batch, *self.output_extent(x, weights), filters)
+
+    def output_extent(self, *inputs: TensorType) -> Pair:
+        if self.output_size:
+            return self.output_size
+        size = inputs[0].shape[1:3]
+        if self.padding.type is PaddingType.SAME:
+            return size[0] * self.stride[0], size[1] * self.stride[1]
+        cropped = self.padding.resolve((0, 0), (1, 1), (1, 1)).grow(0, 0)
+        rows, columns = (
+            (n - 1) * s + k - p for n, s, k, p in zip(size, self.stride, self.span(*inputs), cropped, strict=True)
+        )
+        if min(rows, columns) < 0:
+            raise Invalid(f"padding {tuple(self.padding.value)} removes more than the whole output")
+        return rows, columns
+
+    def explicit_padding(self, *inputs: TensorType) -> ExplicitPadding:
+        return self.padding.resolve(self.output_extent(*inputs), self.span(*inputs), self.stride)
+
+    def resolved(self, *inputs: TensorType) -> Operation:
+        return super().resolved(*inputs).model_copy(update={"output_size": self.output_extent(*inputs)})
+
+
+class Pool2D(Windowed):
+    """Padding never counts in a window."""
+
+    statistic: ClassVar[Statistic]
+
+    kernel: tuple[Extent, Extent]
+    clamp: Bounds | None = None
+    output: ElementType | None = None
+
+    def taps(self, *inputs: TensorType) -> Pair:
+        return self.kernel
+
+    def infer(self, x: TensorType) -> TensorType:
+        batch, _, _, channels = x.require_axes("NHWC")
+        require_real(x)
+        if x.quantization and self.statistic == "root_mean_square" and x.dtype.itemsize > 1:
+            raise Invalid("quantized L2 pooling takes 8-bit input only")
+        return output_element(x, self.output).tensor(batch, *self.output_extent(x), channels)
+
+    def accumulation(self, x: TensorType, y: TensorType) -> Accumulation:
+        most = min(self.kernel[0], x.shape[1]) * min(self.kernel[1], x.shape[2])
+        return accumulation(self.statistic, x.element, y.element, most, self.clamp)
+
+    def counts(self, x: TensorType, y: TensorType) -> Array:
+        """How many input elements lie in each window, as [rows, columns]. Needs explicit padding."""
+        inside = []
+        for axis, before in enumerate((self.padding.value.top, self.padding.value.left)):
+            start, step = np.arange(y.shape[1 + axis]) * self.stride[axis] - before, self.dilation[axis]
+            first, end = (np.clip(-((start - edge) // step), 0, self.kernel[axis]) for edge in (0, x.shape[1 + axis]))
+            inside.append(end - first)
+        return np.outer(*inside)
+
+
+class MaxPool2D(Pool2D):
+    statistic = "max"
+
+
+class AvgPool2D(Pool2D):
+    statistic = "mean"
+
+
+class L2Pool2D(Pool2D):
+    statistic = "root_mean_square"

@@ -1,0 +1,124 @@
+"""Rearrangements built from Reshape, Transpose, Slice, Broadcast and Concat."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from neurun import ops
+from neurun.errors import Invalid
+from neurun.ir.operation import defer
+from neurun.ir.types import ElementType, TensorType
+from neurun.ir.value import Value, constant
+from neurun.recipes.basic import binary, convert, reshape, transpose
+
+
+def slice_axes(x: Value, slices: Mapping[int, slice]) -> Value:
+    """Python's slicing along the given axes."""
+    picks = [range(n) for n in x.shape]
+    for axis, cut in slices.items():
+        if cut.step == 0:
+            raise Invalid("a slice's step must not be 0")
+        picks[x.type.axis(axis)] = picks[x.type.axis(axis)][cut]
+    if all(pick == range(n) for pick, n in zip(picks, x.shape, strict=True)):
+        return x
+    return ops.Slice(
+        start=tuple(pick.start if pick else 0 for pick in picks),
+        size=tuple(map(len, picks)),
+        step=tuple(pick.step if len(pick) > 1 else 1 for pick in picks),
+    )(x)
+
+
+def trim(x: Value, count: Value, axis: int = 0) -> Value:
+    """The first `count` entries along an axis, where the run computes `count`."""
+
+    def lower(x: Value, count: Value) -> Value:
+        return slice_axes(x, {axis: slice(int(count.known().item()))})
+
+    shape = [None if i == x.type.axis(axis) else n for i, n in enumerate(x.shape)]
+    return defer("Trim", lower, [x, count], [TensorType(x.element, shape)])[0]
+
+
+def expand_dims(x: Value, axis: int) -> Value:
+    axis = x.type.with_shape(*x.shape, 1).axis(axis)
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def squeeze(x: Value, axes: Sequence[int] | None = None) -> Value:
+    """Drop `axes`, by default all of size 1."""
+    dropped = {i for i, n in enumerate(x.shape) if n == 1} if axes is None else set(map(x.type.axis, axes))
+    if any(x.shape[axis] != 1 for axis in dropped):
+        raise Invalid(f"cannot squeeze axes {sorted(dropped)} of {x.type}")
+    return reshape(x, [n for i, n in enumerate(x.shape) if i not in dropped])
+
+
+def concat(values: Sequence[Value], axis: int, element: ElementType | None = None) -> Value:
+    """With `element`, quantized values are first requantized to it."""
+    parts = [convert(x, element) if element and x.quantization else x for x in values]
+    return ops.Concat(axis=axis)(*parts)
+
+
+def stack(values: Sequence[Value], axis: int, element: ElementType | None = None) -> Value:
+    return concat([expand_dims(x, axis) for x in values], axis, element)
+
+
+def split(x: Value, sizes: int | Sequence[int], axis: int) -> list[Value]:
+    """Into a number of equal parts, or into parts of the given sizes, of which one may be -1."""
+    extent = x.shape[x.type.axis(axis)]
+    if isinstance(sizes, int):
+        if sizes <= 0 or extent % sizes:
+            raise Invalid(f"cannot split a dimension of {extent} into {sizes} equal parts")
+        sizes = [extent // sizes] * sizes
+    parts = [extent - sum(sizes) - 1 if size == -1 else size for size in sizes]
+    if sum(parts) != extent or min(parts, default=0) < 0:
+        raise Invalid(f"cannot split a dimension of {extent} into {list(sizes)}")
+    edges = itertools.pairwise(itertools.accumulate(parts, initial=0))
+    return [slice_axes(x, {axis: slice(start, stop)}) for start, stop in edges]
+
+
+def unstack(x: Value, axis: int) -> list[Value]:
+    return [squeeze(part, [axis]) for part in split(x, [1] * x.shape[x.type.axis(axis)], axis)]
+
+
+def tile(x: Value, repeats: Sequence[int]) -> Value:
+    if len(repeats) != x.rank:
+        raise Invalid(f"expected {x.rank} repeat counts, got {len(repeats)}")
+    pairs = list(zip(repeats, x.shape, strict=True))
+    spread = reshape(x, [n for _, size in pairs for n in (1, size)])
+    return reshape(ops.Broadcast(shape=tuple(n for pair in pairs for n in pair))(spread), [r * n for r, n in pairs])
+
+
+def to_channels_last(x: Value) -> Value:
+    return transpose(x, (0, *range(2, x.rank), 1))
+
+
+def to_channels_first(x: Value) -> Value:
+    return transpose(x, (0, x.rank - 1, *range(1, x.rank - 1)))
+
+
+def depth_to_space(x: Value, block: int) -> Value:
+    n, h, w, c = x.type.require_axes("NHWC")
+    if block <= 0 or c % (block * block):
+        raise Invalid(f"{c} channels do not divide into blocks of {block} by {block}")
+    c //= block * block
+    blocks = transpose(reshape(x, (n, h, w, block, block, c)), (0, 1, 3, 2, 4, 5))
+    return reshape(blocks, (n, h * block, w * block, c))
+
+
+def space_to_depth(x: Value, block: int) -> Value:
+    n, h, w, c = x.type.require_axes("NHWC")
+    if block <= 0 or h % block or w % block:
+        raise Invalid(f"an image of {h} by {w} does not divide into blocks of {block}")
+    blocks = transpose(reshape(x, (n, h // block, block, w // block, block, c)), (0, 1, 3, 2, 4, 5))
+    return reshape(blocks, (n, h // block, w // block, block * block * c))
+
+
+def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int = -1) -> Value:
+    """An index outside 0 to depth - 1 gives `off` throughout."""
+    column = expand_dims(indices, axis)
+    if not 0 <= depth < 1 << 24:
+        raise Invalid(f"a one-hot depth must be from 0 to 2**24, got {depth}")
+    shape = [depth if i == column.type.axis(axis) else 1 for i in range(column.rank)]
+    return ops.Select()(binary("equal", column, constant(np.arange(depth).reshape(shape), indices.dtype)), on, off)

@@ -1,0 +1,47 @@
+"""Arguments and options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from neurun.errors import InputError
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A .tflite or .onnx file, or hf://owner/repo/file.", show_default=False)
+]
+BackendsOption = Annotated[
+    str | None,
+    typer.Option("--backends", "-b", metavar="A,B", help="The only backends to use, in order of preference."),
+]
+ThreadsOption = Annotated[
+    int | None, typer.Option("--threads", "-t", min=1, help="By default, as many as this process may use.")
+]
+BackendOptionsOption = Annotated[
+    list[str] | None, typer.Option("--option", metavar="BACKEND.NAME=VALUE", help="A backend's option; repeatable.")
+]
+SignatureOption = Annotated[str | None, typer.Option("--signature", help="Which of the model's signatures to use.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+
+
+def backend_names(backends: str | None) -> list[str] | None:
+    return None if backends is None else [name.strip() for name in backends.split(",")]
+
+
+def backend_options(settings: Sequence[str] | None) -> dict[str, dict[str, str]]:
+    """Values stay text: each backend's pydantic model converts and checks them."""
+    options: dict[str, dict[str, str]] = {}
+    for setting in settings or ():
+        key, equals, value = setting.partition("=")
+        backend, dot, name = key.partition(".")
+        if not (backend and dot and name and equals):
+            raise InputError(f"cannot read --option {setting!r}", "write it as BACKEND.NAME=VALUE")
+        options.setdefault(backend, {})[name] = value
+    return options
+
+
+def session_arguments(backends: str | None, threads: int | None, settings: Sequence[str] | None) -> dict[str, Any]:
+    """The shared options as keyword arguments of Session."""
+    return {"backends": backend_names(backends), "threads": threads, "options": backend_options(settings)}

@@ -1,0 +1,43 @@
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from neurun.cli import main
+from tests.environment import shared_path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NEURUN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of models and test vectors beside the checkout."""
+    return shared_path()
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs `neurun ARGUMENTS` in this process."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit:
+            main([str(argument) for argument in arguments])
+        return Outcome(exit.value.code or 0, *capfd.readouterr())
+
+    return run

@@ -1,0 +1,333 @@
+"""Recurrent layers, unrolled over time. Sequences are [time, batch, features] and states [batch, features]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from neurun import ops
+from neurun.errors import Invalid
+from neurun.formulas.functions import BinaryFunction
+from neurun.ir.types import ElementType, Quantization, quantized
+from neurun.ir.value import Value, constant
+from neurun.recipes.basic import binary, convert, reinterpret, reshape, stored, unary
+from neurun.recipes.shapes import concat, split
+
+Activation = Callable[[Value], Value]
+States = tuple[Value, ...]
+
+sigmoid: Activation = partial(unary, "sigmoid")
+tanh: Activation = partial(unary, "tanh")
+
+# An integer LSTM's gates, before and after their activation.
+_GATE_INPUT = quantized("int16", 2**-12)
+_GATE_OUTPUT = quantized("int16", 2**-15)
+
+
+def linear(x: Value, weights: Value, bias: Value | None = None, output: ElementType | None = None) -> Value:
+    return ops.FullyConnected(output=output)(x, weights, *([] if bias is None else [bias]))
+
+
+def unroll(
+    step: Callable[..., States], inputs: Value, states: States, reverse: bool = False, lengths: Value | None = None
+) -> States:
+    """The sequence of first states, then the last states, from `step(input, *states)` at each time.
+
+    Past its entry in `lengths`, a member of the batch keeps its states and outputs zeros.
+    """
+    times, batch, features = inputs.type.require_axes("TBF")
+    if not times:
+        return constant(np.zeros((0, *states[0].shape)), states[0].element), *states
+    rows = split(reshape(inputs, (times * batch, features)), [batch] * times, 0)
+    outputs = []
+    for time in reversed(range(times)) if reverse else range(times):
+        updated = step(rows[time], *states)
+        if lengths is None:
+            outputs.append(updated[0])
+        else:
+            running = binary("greater", reshape(lengths, (batch, 1)), time)
+            outputs.append(ops.Select()(running, updated[0], constant(0, updated[0].element)))
+            updated = tuple(ops.Select()(running, new, old) for new, old in zip(updated, states, strict=True))
+        states = updated
+    sequence = concat(outputs[::-1] if reverse else outputs, 0) if times > 1 else outputs[0]
+    return reshape(sequence, (times, *states[0].shape)), *states
+
+
+def rnn(
+    x: Value,
+    weights: Value,
+    recurrent_weights: Value,
+    bias: Value | None,
+    state: Value,
+    activation: Activation,
+    *,
+    reverse: bool = False,
+    lengths: Value | None = None,
+) -> States:
+    """The output sequence and the last state."""
+
+    def step(projected: Value, state: Value) -> States:
+        return (activation(linear(state, recurrent_weights) + projected),)
+
+    projected = linear(x, weights, bias)
+    _require_shape("the state", state, projected.shape[1:])
+    return unroll(step, projected, (state,), reverse, lengths)
+
+
+def svdf(
+    x: Value,
+    feature_weights: Value,
+    time_weights: Value,
+    bias: Value | None,
+    history: Value,
+    rank: int,
+    output: ElementType | None = None,
+) -> tuple[Value, Value]:
+    """The output before its activation, and `history` [batch, filters, memory - 1] with the new features appended.
+
+    A quantized layer gives `output` elements.
+    """
+    batch, _ = x.type.require_axes("BI")
+    filters, memory = time_weights.type.require_axes("FM")
+    if rank <= 0 or filters % rank:
+        raise Invalid(f"{filters} filters do not divide by the rank {rank}")
+    features = linear(x, feature_weights, output=history.element)
+    window = concat([history, reshape(features, (batch, filters, 1))], 2)
+    products = _steps(window) * _steps(time_weights) if x.quantization else window * time_weights
+    total = ops.Reduce(function="sum", axes=(2,))(reshape(products, (batch, filters // rank, rank * memory)))
+    if bias is not None:
+        total = total + stored(bias)
+    if x.quantization:
+        sums = quantized("int32", window.element.scale * time_weights.element.scale)
+        total = convert(reinterpret(total, sums), output or x.element)
+    return total, window
+
+
+class Gate(NamedTuple):
+    """With `norm`, the sum is normalized, times `norm`, before the bias. `scale` is that of an integer sum."""
+
+    weights: Value
+    recurrent_weights: Value
+    bias: Value | None = None
+    peephole: Value | None = None
+    norm: Value | None = None
+    scale: float = _GATE_INPUT.scale
+
+
+@dataclass(frozen=True)
+class Lstm:
+    """Without an input gate, one minus the forget gate serves. A clip of 0 is no clip.
+
+    On quantized input the gates and the cell state are int16, the activations are the defaults, and `hidden`
+    is the element type before the projection.
+    """
+
+    input: Gate | None
+    forget: Gate
+    cell: Gate
+    output: Gate
+    projection: Value | None = None
+    projection_bias: Value | None = None
+    cell_clip: float = 0
+    projection_clip: float = 0
+    gate_activation: Activation = sigmoid
+    cell_activation: Activation = tanh
+    output_activation: Activation = tanh
+    hidden: ElementType | None = None
+
+    @classmethod
+    def from_operands(
+        cls,
+        operands: Sequence[Value | None],
+        norms: Sequence[Value | None] = (None,) * 4,
+        scales: Sequence[float] = (_GATE_INPUT.scale,) * 4,
+    ) -> Lstm:
+        """From the 17 weights and biases in the order of NNAPI and .tflite."""
+        peepholes = (operands[8], operands[9], None, operands[10])
+        gates = [
+            Gate(weights, recurrent, *rest) if weights is not None and recurrent is not None else None
+            for weights, recurrent, *rest in zip(
+                operands[:4], operands[4:8], operands[11:15], peepholes, norms, scales, strict=True
+            )
+        ]
+        input, forget, cell, output = gates
+        if not (forget and cell and output) or (operands[0] is None) != (operands[4] is None):
+            raise Invalid("each gate needs input and recurrent weights; only the input gate may have neither")
+        return cls(input, forget, cell, output, operands[15], operands[16])
+
+    @property
+    def gates(self) -> list[Gate]:
+        return [gate for gate in (self.forget, self.cell, self.output, self.input) if gate]
+
+    def with_activation(self, activation: Activation) -> Lstm:
+        return replace(self, cell_activation=activation, output_activation=activation)
+
+    def with_auxiliary(self, weights: Sequence[Value | None]) -> Lstm:
+        """The layer for an input joined with an auxiliary one, given the four gates' weights for that."""
+        widened = {}
+        for name, extra in zip(("input", "forget", "cell", "output"), weights, strict=True):
+            gate = getattr(self, name)
+            if (gate is None) != (extra is None):
+                raise Invalid(f"the {name} gate must have auxiliary weights exactly if it has input weights")
+            if extra is not None:
+                widened[name] = gate._replace(weights=concat([gate.weights, extra], 1))
+        return replace(self, **widened)
+
+
+def lstm(
+    layer: Lstm, x: Value, output: Value, cell: Value, *, reverse: bool = False, lengths: Value | None = None
+) -> States:
+    """The output sequence, the last output and the last cell state."""
+    _, batch, _ = x.type.require_axes("TBF")
+    units, _ = layer.forget.weights.type.require_axes("NK")
+    outputs = units if layer.projection is None else layer.projection.type.require_axes("NK")[0]
+    _require_shape("the output state", output, (batch, outputs))
+    _require_shape("the cell state", cell, (batch, units))
+    for gate in layer.gates:
+        _require_shape("a gate's weights", gate.weights, (units, x.shape[2]))
+        _require_shape("a gate's recurrent weights", gate.recurrent_weights, (units, outputs))
+        for vector in (gate.bias, gate.peephole, gate.norm):
+            _require_shape("a gate's bias, peephole or normalization weights", vector, (units,))
+    cells = (_IntegerCells if x.quantization else _Cells)(layer, units)
+    return unroll(cells.step, cells.project(x), (output, cell), reverse, lengths)
+
+
+class _Cells:
+    """An LSTM's arithmetic in floating point. One product serves all gates."""
+
+    sums: ElementType | None = None
+
+    def __init__(self, layer: Lstm, units: int) -> None:
+        self.layer, self.units = layer, units
+        self.recurrent_weights = self.joined([gate.recurrent_weights for gate in layer.gates])
+
+    def joined(self, weights: Sequence[Value]) -> Value:
+        return concat(weights, 0)
+
+    def project(self, x: Value) -> Value:
+        gates = self.layer.gates
+        zeros = constant(np.zeros(self.units, "int32" if x.quantization else x.dtype))
+        biases = [zeros if gate.bias is None or gate.norm is not None else stored(gate.bias) for gate in gates]
+        return linear(x, self.joined([gate.weights for gate in gates]), concat(biases, 0), self.sums)
+
+    def step(self, projected: Value, output: Value, cell: Value) -> States:
+        layer = self.layer
+        sums = split(linear(output, self.recurrent_weights, output=self.sums) + projected, len(layer.gates), 1)
+        forget = self.squash(self.gate_input(layer.forget, sums[0], cell))
+        admit = self.squash(self.gate_input(layer.input, sums[3], cell)) if layer.input else self.complement(forget)
+        candidate = self.candidate(self.gate_input(layer.cell, sums[1], cell))
+        kept, added = _combine("mul", forget, cell, cell.element), _combine("mul", admit, candidate, cell.element)
+        cell = ops.Binary(function="add", clamp=_clip(layer.cell_clip))(kept, added)
+        emit = self.squash(self.gate_input(layer.output, sums[2], cell))
+        if layer.projection is None:
+            return _combine("mul", emit, self.exposed(cell), output.element), cell
+        hidden = _combine("mul", emit, self.exposed(cell), layer.hidden or output.element)
+        bias = [] if layer.projection_bias is None else [layer.projection_bias]
+        project = ops.FullyConnected(clamp=_clip(layer.projection_clip), output=output.element)
+        return project(hidden, layer.projection, *bias), cell
+
+    def gate_input(self, gate: Gate, total: Value, cell: Value) -> Value:
+        if gate.peephole is not None:
+            total = total + _combine("mul", cell, self.peephole(gate, gate.peephole), total.element)
+        return total if gate.norm is None else self.normalize(total, gate.norm, gate.bias)
+
+    def peephole(self, gate: Gate, weights: Value) -> Value:
+        return weights
+
+    def normalize(self, total: Value, norm: Value, bias: Value | None) -> Value:
+        return ops.LayerNorm(epsilon=1e-8)(total, norm, np.zeros(self.units, total.dtype) if bias is None else bias)
+
+    def squash(self, x: Value) -> Value:
+        return self.layer.gate_activation(x)
+
+    def complement(self, x: Value) -> Value:
+        return 1 - x
+
+    def candidate(self, x: Value) -> Value:
+        return self.layer.cell_activation(x)
+
+    def exposed(self, cell: Value) -> Value:
+        return self.layer.output_activation(cell)
+
+
+class _IntegerCells(_Cells):
+    """Each gate's own scale moves into its weights, so that all gates' sums share one element type."""
+
+    sums = _GATE_INPUT
+
+    def joined(self, weights: Sequence[Value]) -> Value:
+        parts = [_for_gate(gate, part) for gate, part in zip(self.layer.gates, weights, strict=True)]
+        scales = np.concatenate([np.broadcast_to(part.scales, self.units) for part in parts])
+        zero_points = np.concatenate([np.broadcast_to(part.zero_points, self.units) for part in parts])
+        element = ElementType(weights[0].dtype, Quantization(scales, zero_points, axis=0))
+        return reinterpret(concat([stored(part) for part in weights], 0), element)
+
+    def peephole(self, gate: Gate, weights: Value) -> Value:
+        return reinterpret(weights, ElementType(weights.dtype, _for_gate(gate, weights)))
+
+    def normalize(self, total: Value, norm: Value, bias: Value | None) -> Value:
+        """In integers throughout, with ten more fractional bits inside."""
+        add_up = ops.Reduce(function="sum", axes=(1,), keep_dims=True)
+        x = convert(stored(total), "int64")
+        mean = add_up(x) * 1024 / self.units
+        variance = (add_up(x * x) * (1 << 20) / self.units - mean * mean) / (1 << 20)
+        deviation = _integer_root(binary("max", variance, 1) * (1 << 30))
+        result = _rounded_ratio((x * 1024 - mean) * (1 << 15), deviation) * convert(stored(norm), "int64")
+        if bias is not None:
+            result = result + convert(stored(bias), "int64")
+        steps = convert(_rounded_ratio(result, constant(1024, "int64")), "int32")
+        return convert(reinterpret(steps, quantized("int32", norm.element.scale)), _GATE_INPUT)
+
+    def squash(self, x: Value) -> Value:
+        return ops.Unary(function="sigmoid", output=_GATE_OUTPUT)(x)
+
+    def complement(self, x: Value) -> Value:
+        return constant(32767, _GATE_OUTPUT) - x
+
+    def candidate(self, x: Value) -> Value:
+        return ops.Unary(function="tanh", output=_GATE_OUTPUT)(x)
+
+    def exposed(self, cell: Value) -> Value:
+        return self.candidate(cell)
+
+
+def _for_gate(gate: Gate, weights: Value) -> Quantization:
+    given = weights.quantization
+    if given is None or not gate.scale > 0:
+        raise Invalid("an integer LSTM needs quantized weights and positive gate scales")
+    factor = 1 if gate.norm is None else _GATE_INPUT.scale / gate.scale
+    return Quantization(np.multiply(given.scales, factor), given.zero_points, given.axis)
+
+
+def _combine(function: BinaryFunction, a: Value, b: Value, output: ElementType) -> Value:
+    return ops.Binary(function=function, output=output)(a, b)
+
+
+def _clip(limit: float) -> tuple[float, float] | None:
+    return (-limit, limit) if 0 < limit < math.inf else None
+
+
+def _steps(x: Value) -> Value:
+    plain = convert(stored(x), "int32")
+    return plain - x.element.zero_point if x.element.zero_point else plain
+
+
+def _integer_root(n: Value) -> Value:
+    """floor(sqrt(n)), whichever way the device rounds the first guess."""
+    guess = convert(unary("sqrt", convert(n, "float32")), "int64")
+    root = (guess + n / guess) / 2
+    return root - convert(binary("greater", root * root, n), "int64")
+
+
+def _rounded_ratio(a: Value, b: Value) -> Value:
+    return (a + unary("sign", a) * (b / 2)) / b
+
+
+def _require_shape(what: str, x: Value | None, shape: Sequence[int]) -> None:
+    if x is not None and x.shape != tuple(shape):
+        raise Invalid(f"{what} must have shape {list(shape)}, got {x.type}")

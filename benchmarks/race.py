@@ -13,11 +13,13 @@ import json
 import multiprocessing
 import os
 import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import numpy as np
+import tflite
 
 import neurun
 import peers
@@ -90,6 +92,25 @@ def random_inputs(model: Path, batch: int = 1) -> list[np.ndarray]:
     return inputs
 
 
+def with_batch(model: Path, batch: int, folder: Path) -> Path:
+    """A copy for the peers, which cannot change the batch size where a RESHAPE has 1 baked in."""
+    data = bytearray(model.read_bytes())
+    root = tflite.Model.GetRootAs(data)
+    graph = root.Subgraphs(0)
+    for tensor in map(graph.Tensors, range(graph.TensorsLength())):
+        if tensor.ShapeLength() and tensor.Shape(0) == 1 and not root.Buffers(tensor.Buffer()).DataLength():
+            tensor.ShapeAsNumpy()[0] = batch
+    for operator in map(graph.Operators, range(graph.OperatorsLength())):
+        code = root.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
+        if code == tflite.BuiltinOperator.RESHAPE and operator.InputsLength() == 2:
+            shape = root.Buffers(graph.Tensors(operator.Inputs(1)).Buffer())
+            if shape.DataLength() and (sizes := shape.DataAsNumpy().view(np.int32))[0] == 1:
+                sizes[0] = batch
+    copy = folder / model.name
+    copy.write_bytes(data)
+    return copy
+
+
 def distance(got: list[np.ndarray], wanted: list[np.ndarray]) -> float:
     """The worst relative L2 error among the outputs."""
     pairs = [(np.float64(a).ravel(), np.float64(b).ravel()) for a, b in zip(got, wanted, strict=True)]
@@ -135,8 +156,9 @@ def race_model(model: Path, threads: int, arguments: argparse.Namespace) -> dict
     first_outputs, failures = {"neurun": calls["neurun"]()}, {}
     for name in arguments.peers:
         try:
-            with silenced():
-                call = peers.PEERS[name](model, inputs, threads)
+            with silenced(), tempfile.TemporaryDirectory() as folder:
+                file = model if arguments.batch == 1 else with_batch(model, arguments.batch, Path(folder))
+                call = peers.PEERS[name](file, inputs, threads)
                 first_outputs[name], calls[name] = call(), call
         except Exception as error:
             failures[name] = describe(error)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from neurun.backend import Backend
     from neurun.compiler.rewriting import Rewrite
     from neurun.compiler.validator import Rule
+    from neurun.conformance import Case, Check
     from neurun.loading import Loader
 
 INTERFACE_VERSION = 1
@@ -24,6 +26,9 @@ hookimpl = pluggy.HookimplMarker("neurun")
 
 CustomOperator = Callable[[bytes, Sequence[Value | None], Sequence[TensorType]], Results]
 """From a custom operator's options, inputs and declared output types to its results."""
+
+VectorReader = Callable[[Path], "Sequence[Check]"]
+"""From a folder of test vectors to a conformance check for each."""
 
 
 class Hooks(Protocol):
@@ -54,3 +59,11 @@ class Hooks(Protocol):
     @hookspec
     def neurun_commands(self) -> Mapping[str, Callable[..., Any]]:
         """Typer functions to offer as `neurun NAME`."""
+
+    @hookspec
+    def neurun_cases(self) -> Iterable[Case]:
+        """Conformance cases. Called only when the suite is collected."""
+
+    @hookspec
+    def neurun_vector_readers(self) -> Mapping[str, VectorReader]:
+        """Formats of test vectors. The one named "cts" serves `neurun conformance --cts`."""

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 import pluggy
 
 from neurun.errors import BackendError
-from neurun.hooks import INTERFACE_VERSION, CustomOperator, Hooks
+from neurun.hooks import INTERFACE_VERSION, CustomOperator, Hooks, VectorReader
 
 if TYPE_CHECKING:
     from neurun.backend import Backend
     from neurun.compiler.rewriting import Rewrite
     from neurun.compiler.validator import Rule
+    from neurun.conformance import Case
     from neurun.ir.operation import Operation
     from neurun.loading import Loader
 
@@ -29,6 +30,8 @@ class Registry:
         self.loaders: dict[str, Loader] = {}
         self.tflite_operators: dict[str, CustomOperator] = {}
         self.commands: dict[str, Callable[..., Any]] = {}
+        self.vector_readers: dict[str, VectorReader] = {}
+        self.case_sources: list[Callable[[], list[Iterable[Case]]]] = []
         self.rules: list[Rule] = []
         self.rewrites: list[Rewrite] = []
         self.failures: dict[str, str] = {}
@@ -60,6 +63,7 @@ class Registry:
             (self.loaders, {loader.name: loader for loader in offered("loaders")}),
             (self.tflite_operators, dict(offered("tflite_operators"))),
             (self.commands, dict(offered("commands"))),
+            (self.vector_readers, dict(offered("vector_readers"))),
         ]
         rules, rewrites = list(offered("rules")), list(offered("rewrites"))
         if taken := [name for known, new in named for name in new if name in known]:
@@ -68,6 +72,13 @@ class Registry:
             known.update(new)
         self.rules += rules
         self.rewrites += rewrites
+        self.case_sources.append(manager.hook.neurun_cases)
+
+    def backend(self, name: str) -> type[Backend]:
+        if name not in self.backends:
+            failed = "".join(f"; the plugin {plugin} failed with {why}" for plugin, why in self.failures.items())
+            raise BackendError(f"there is no backend {name!r}{failed}", f"choose from {', '.join(self.backends)}")
+        return self.backends[name]
 
 
 @cache

@@ -1,0 +1,129 @@
+"""A case: a small graph, its inputs, and the results it must give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from neurun import ops
+from neurun.conformance.data import Draw, Input, kind_of
+from neurun.conformance.guards import Side
+from neurun.conformance.results import Wrong
+from neurun.conformance.subject import Subject, reference_session
+from neurun.conformance.tolerances import Tolerance, tolerance_for
+from neurun.errors import InputError, NeurunError
+from neurun.ir.graph import Graph
+from neurun.ir.operation import Results, as_values
+from neurun.ir.types import Array
+from neurun.ir.value import Value
+from neurun.runtime.session import Session
+
+MANY_NODES = "graph"
+"""Stands for the operation of a case that has several."""
+
+
+class Case:
+    """`results` are computed from `given` or drawn inputs. `expected` has an array for each; without it, `cpu` judges.
+
+    With `raises`, the run must end in that error instead.
+    """
+
+    def __init__(
+        self,
+        label: str,
+        results: Results,
+        expected: Sequence[ArrayLike] | None = None,
+        *,
+        tolerance: Tolerance | None = None,
+        raises: type[NeurunError] | None = None,
+    ) -> None:
+        outputs = as_values(results)
+        inputs = _inputs_of(outputs)
+        self.graph = Graph(inputs, outputs)
+        self.inputs = [value.sample for value in inputs if value.sample is not None]
+        self.expected = expected and [np.asarray(x, y.dtype) for x, y in zip(expected, outputs, strict=True)]
+        self.label, self.tolerance, self.raises = label, tolerance, raises
+        first = self.graph.nodes[0]
+        self.operation = first.op.kind if len(self.graph.nodes) == 1 else MANY_NODES
+        self.dtype = kind_of(first.inputs[1 if isinstance(first.op, ops.Select | ops.If) else 0].element)
+
+    @property
+    def name(self) -> str:
+        return f"{self.operation}/{self.dtype}/{self.label}"
+
+    def __repr__(self) -> str:
+        lines = []
+        for node in self.graph.nodes:
+            parameters = ", ".join(f"{k}={v!r}" for k, v in node.op if v != type(node.op).model_fields[k].default)
+            inputs, outputs = (", ".join(map(_described, values)) for values in (node.inputs, node.outputs))
+            lines.append(f"{node.op.kind}({parameters}) on {inputs} -> {outputs}")
+        return "\n".join(lines)
+
+    def run(self, subject: Subject) -> bool | None:
+        session = subject.session(self.graph)
+        # Whatever a backend keeps from these inputs spoils the runs that follow.
+        with suppress(InputError):
+            session.run([np.zeros_like(array) for array in self.inputs])
+        if self.raises:
+            with subject.guarding(Side.END), suppress(self.raises):
+                session.run(self.inputs)
+                raise Wrong(f"the run should have raised {self.raises.__name__}")
+            return None
+        wanted = self.expected or self._outputs(reference_session(self.graph))
+        for side in subject.guardable_sides():
+            with subject.guarding(side):
+                self._compare(self._outputs(session), wanted)
+        first, second = self._outputs(session), self._outputs(session)
+        self._compare(first, wanted)
+        for name, before, after in zip(self.graph.output_names, first, second, strict=True):
+            if mismatch := Tolerance().mismatch(after, before):
+                raise Wrong(f"{name} changed on a second run: {mismatch}")
+        return self._bit_exact(first, wanted)
+
+    def _outputs(self, session: Session) -> list[Array]:
+        return list(session.run(self.inputs).values())
+
+    def _compare(self, got: Sequence[Array], wanted: Sequence[Array]) -> None:
+        for name, value, actual, ideal in zip(self.graph.output_names, self.graph.outputs, got, wanted, strict=True):
+            if mismatch := (self.tolerance or tolerance_for(self.graph, value)).mismatch(actual, ideal):
+                raise Wrong(f"{name}: {mismatch}")
+
+    def _bit_exact(self, got: Sequence[Array], wanted: Sequence[Array]) -> bool | None:
+        integers = [np.array_equal(a, b) for a, b in zip(got, wanted, strict=True) if b.dtype.kind in "iub"]
+        has_floats_inside = any(x.producer and x.dtype.kind == "f" for n in self.graph.nodes for x in n.inputs)
+        return all(integers) if integers and not has_floats_inside else None
+
+
+def _described(value: Value) -> str:
+    quantization = f" {value.quantization}" if value.quantization else ""
+    return f"{'constant ' if value.data is not None else ''}{value.type}{quantization}"
+
+
+def _inputs_of(outputs: Sequence[Value]) -> list[Input]:
+    reached = list(dict.fromkeys(outputs))
+    for value in reached:
+        if value.producer:
+            reached += [x for x in dict.fromkeys(value.producer.inputs) if x not in reached]
+    return [value for value in reached if isinstance(value, Input)]
+
+
+@dataclass(frozen=True)
+class Family:
+    """Cases that one function makes from one seed. Its name is the seed, and leads their labels."""
+
+    make: Callable[[Draw], Iterable[Case]]
+
+    def __iter__(self) -> Iterator[Case]:
+        name = self.make.__name__
+        for case in self.make(Draw(name)):
+            case.label = f"{name}/{case.label}" if case.label else name
+            yield case
+
+
+def family(make: Callable[[Draw], Iterable[Case]]) -> Family:
+    """Decorates a generator of cases."""
+    return Family(make)

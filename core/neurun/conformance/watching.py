@@ -1,0 +1,102 @@
+"""A backend wrapped so that each of its steps is held to the contract."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neurun.backend import HOST, Backend, BackendOptions, Buffers, Declined, DirectStep, Memory, Stage, Step
+from neurun.conformance.guards import Side, guarded_copy
+from neurun.conformance.results import Wrong
+from neurun.ir.graph import Graph, Node
+from neurun.ir.types import Array
+from neurun.ir.value import Value
+
+
+@dataclass
+class Watch:
+    """What the check asks of the wrapped backends, and what they saw."""
+
+    side: Side | None = None
+    declined: bool = False
+    on_host: bool = False
+
+
+def watched(kind: type[Backend], watch: Watch) -> type[Backend]:
+    class Watched(Backend):
+        name, Options = kind.name, kind.Options
+
+        def __init__(self, options: BackendOptions, threads: int) -> None:
+            super().__init__(options, threads)
+            self._inner = kind(options, threads)
+            self.memory = self._inner.memory
+            watch.on_host = self.memory is HOST
+
+        def claim(self, node: Node) -> Any:
+            claim = self._inner.claim(node)
+            if isinstance(claim, Declined):
+                watch.declined = True
+                return claim
+            return _WatchedStage(claim, node.inputs, node.outputs, self.memory, watch)
+
+        def fuse(self, partition: Graph) -> Stage | None:
+            stage = self._inner.fuse(partition)
+            return stage and _WatchedStage(stage, partition.inputs, partition.outputs, self.memory, watch)
+
+        def close(self) -> None:
+            self._inner.close()
+
+    return Watched
+
+
+@dataclass(frozen=True)
+class _WatchedStage:
+    """Outputs start as rubbish, and inputs must end as they began."""
+
+    stage: Stage
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    memory: Memory[Any]
+    watch: Watch
+
+    def __call__(self, buffers: Buffers) -> Step:
+        step = self.stage(buffers)
+
+        def watched_step() -> None:
+            for value in self.outputs:
+                self.memory.upload(_rubbish(value), buffers[value])
+            before = [self._contents(value, buffers) for value in self.inputs]
+            used = self._run(step, buffers)
+            for position, (value, original) in enumerate(zip(self.inputs, before, strict=True)):
+                if self._contents(value, used) != original:
+                    raise Wrong(f"the step overwrote its input {position}, {value}")
+
+        return watched_step
+
+    def _run(self, step: Step, buffers: Buffers) -> Buffers:
+        """Returns the buffers that the backend worked in."""
+        if self.watch.side is None or self.memory is not HOST:
+            step()
+            return buffers
+        values = (*self.inputs, *self.outputs)
+        guarded = {value: guarded_copy(buffers[value], self.watch.side) for value in values}
+        if isinstance(step, DirectStep):
+            step.run_on(tuple(guarded[value] for value in values))
+        else:
+            self.stage(guarded)()
+        for value in self.outputs:
+            buffers[value][...] = guarded[value]
+        return guarded
+
+    def _contents(self, value: Value, buffers: Buffers) -> bytes:
+        array = np.empty(value.shape, value.dtype)
+        self.memory.download(buffers[value], array)
+        return array.tobytes()
+
+
+def _rubbish(value: Value) -> Array:
+    """A number far from any result, so that an element left unwritten, or added to, shows."""
+    return np.full(value.shape, 12345.0 if value.dtype.kind in "fc" else 85, value.dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,21 @@ from neurun.ir.value import Value
 from neurun.limits import Limits
 
 Evaluate = Callable[[Node, Sequence[Array]], Sequence[Array]]
+Fold = Callable[[Node], tuple[Value, ...] | None]
+
+_FEW_ELEMENTS = 64
+
+
+class ConstantPool:
+    """Maps equal small constants to one value, so that work on them can be shared."""
+
+    def __init__(self) -> None:
+        self._first: dict[Hashable, Value] = {}
+
+    def __call__(self, value: Value) -> Value:
+        if value.data is None or value.data.size >= _FEW_ELEMENTS:
+            return value
+        return self._first.setdefault((value.type, value.data.tobytes()), value)
 
 
 class Folder:
@@ -31,7 +46,7 @@ class Folder:
         def compute() -> list[Array]:
             return [np.asarray(result, order="C") for result in evaluate(node, arrays)]
 
-        if len(node.outputs) > 1 or node.outputs[0].type.size < 64:
+        if len(node.outputs) > 1 or node.outputs[0].type.size < _FEW_ELEMENTS:
             results = compute()
         else:
             recipe = (node.op, *(value.element for value in node.inputs))

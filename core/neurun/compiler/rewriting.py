@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, Protocol
 
 from neurun.backend import annotated_operations
-from neurun.compiler.specializing import Fold, reapplied
+from neurun.compiler.folding import ConstantPool, Fold
 from neurun.errors import Invalid
 from neurun.ir.graph import Graph, Node, nodes_between
 from neurun.ir.operation import Results, as_values
 from neurun.ir.value import Call, Value
+
+# How deep rewrites of what rewrites made may nest. The node that reaches it stays as it is.
+_MOST_NESTED = 48
 
 
 class Uses(Protocol):
@@ -28,58 +32,63 @@ nodes it makes are rewritten in turn.
 
 
 def rewrite_graph(graph: Graph, rewrites: Iterable[Rewrite], fold: Fold = lambda node: None) -> Graph:
-    outputs = _Rewriter(graph.inputs, rewrites, fold).sweep(graph.nodes, graph.outputs, consumed=())
+    """Given any rewrite, nodes that repeat an earlier one are merged with it as well."""
+    outputs = _Rewriter(graph.inputs, tuple(rewrites), fold).sweep(graph.nodes, graph.outputs, consumed=(), depth=0)
     return Graph(graph.inputs, outputs)
 
 
+@lru_cache(maxsize=512)
+def _offered(kind: type, rewrites: tuple[Rewrite, ...]) -> list[Rewrite]:
+    return [rewrite for rewrite in rewrites if issubclass(kind, annotated_operations(rewrite))]
+
+
 class _Rewriter:
-    def __init__(self, inputs: Sequence[Value], rewrites: Iterable[Rewrite], fold: Fold) -> None:
-        self._rewrites = [(annotated_operations(rewrite), rewrite) for rewrite in rewrites]
-        self._by_kind: dict[type, list[Rewrite]] = {}
-        self._fold = fold
+    def __init__(self, inputs: Sequence[Value], rewrites: tuple[Rewrite, ...], fold: Fold) -> None:
+        self._rewrites, self._fold = rewrites, fold
         self._inputs = set(inputs)
         self._settled = set(inputs)
+        self._pool = ConstantPool()
+        self._computed: dict[Hashable, tuple[Value, ...]] = {}
         # Reads by live nodes, and by nodes not yet visited.
-        self._reads: Counter[Value] = Counter()
-        self._call_reads: Counter[Call] = Counter()
+        self._reads: dict[Value, int] = {}
+        self._call_reads: dict[Call, int] = {}
 
     def sole_producer(self, value: Value) -> Call | None:
-        return value.producer if self._reads[value] == 1 and value not in self._inputs else None
+        return value.producer if self._reads.get(value) == 1 and value not in self._inputs else None
 
-    def sweep(self, nodes: Sequence[Node], results: Sequence[Value], consumed: Sequence[Value]) -> list[Value]:
+    def sweep(
+        self, nodes: Sequence[Node], results: Sequence[Value], consumed: Sequence[Value], depth: int
+    ) -> list[Value]:
         """Rewrite `nodes`, which take over the reads in `consumed`. Each result is returned with one read."""
-        planned = Counter([value for node in nodes for value in node.inputs])
-        planned.update(results)
+        planned = Counter([*[value for node in nodes for value in node.inputs], *results])
         for value, count in planned.items():
             if value in self._settled:
                 self._count(value, count)
         self._release(consumed)
         copies: dict[Value, Value] = {}
         for node in nodes:
-            settled = self._settle(reapplied(node, tuple([copies.get(value, value) for value in node.inputs])))
+            settled = self._settle(_moved(node, tuple([copies.get(value, value) for value in node.inputs])), depth)
             for old, new in zip(node.outputs, settled, strict=True):
                 copies[old] = new
                 self._count(new, planned[old] - 1)
         return [copies.get(value, value) for value in results]
 
-    def _settle(self, node: Node) -> Sequence[Value]:
-        replacement = self._fold(node) or self._replacement(node)
+    def _settle(self, node: Node, depth: int) -> Sequence[Value]:
+        replacement = self._fold(node) or (self._replacement(node) if depth < _MOST_NESTED else None)
         if replacement is None:
-            self._settled.update(node.outputs)
-            for value in node.outputs:
+            outputs = self._earliest(node) if self._rewrites else node.outputs
+            self._settled.update(outputs)
+            for value in outputs:
                 self._count(value, 1)
             self._release(node.inputs)
-            return node.outputs
+            return outputs
         parts = nodes_between(self._settled, replacement)
         for part in parts:
             part.call.name = part.call.name or node.call.name
-        return self.sweep(parts, replacement, consumed=node.inputs)
+        return self.sweep(parts, replacement, node.inputs, depth + 1)
 
     def _replacement(self, node: Node) -> tuple[Value, ...] | None:
-        kind = type(node.op)
-        if kind not in self._by_kind:
-            self._by_kind[kind] = [rewrite for kinds, rewrite in self._rewrites if issubclass(kind, kinds)]
-        for rewrite in self._by_kind[kind]:
+        for rewrite in _offered(type(node.op), self._rewrites):
             if (results := rewrite(node.op, node, self)) is not None:
                 values = as_values(results)
                 if [value.type for value in values] != [value.type for value in node.outputs]:
@@ -87,21 +96,36 @@ class _Rewriter:
                 return values
         return None
 
+    def _earliest(self, node: Node) -> tuple[Value, ...]:
+        """The outputs of the first node that computes the same."""
+        try:
+            return self._computed.setdefault((node.op, *map(self._pool, node.inputs)), node.outputs)
+        except TypeError:  # a plugin's operation may have parameters that cannot be hashed
+            return node.outputs
+
     def _release(self, values: Sequence[Value]) -> None:
         for value in values:
             self._count(value, -1)
 
     def _count(self, value: Value, change: int) -> None:
         """A call reads its inputs for as long as any of its results is read."""
+        if value.data is not None or not change:
+            return
         pending = [(value, change)]
         while pending:
             value, change = pending.pop()
-            if value.data is not None or not change:
-                continue
-            self._reads[value] += change
+            self._reads[value] = self._reads.get(value, 0) + change
             call = value.producer
             if call is not None and value not in self._inputs:
-                before = self._call_reads[call]
+                before = self._call_reads.get(call, 0)
                 self._call_reads[call] = before + change
                 if not before or not before + change:
-                    pending += [(source, -1 if before else 1) for source in call.inputs]
+                    pending += [(source, -1 if before else 1) for source in call.inputs if source.data is None]
+
+
+def _moved(node: Node, inputs: tuple[Value, ...]) -> Node:
+    """The node on other inputs of the same types."""
+    if inputs == node.inputs:
+        return node
+    call = node.call
+    return Node(node.name, node.op, inputs, Call(node.op, inputs, call.types, call.name, call.inferred).results())

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from neurun.compiler.folding import Fold as Fold
 from neurun.errors import Invalid, NeurunError
 from neurun.ir.graph import Graph, Node, nodes_between
 from neurun.ir.operation import Composite, as_values
 from neurun.ir.value import NotYetKnown, Value
 from neurun.limits import Limits
 from neurun.ops.control import HostLoop
-
-Fold = Callable[[Node], tuple[Value, ...] | None]
 
 
 class PendingLoop(NamedTuple):
@@ -105,7 +104,7 @@ class _Specializer:
         elif isinstance(node.op, Composite):
             self._expand(node, node.op, inputs)
         else:
-            copy = reapplied(node, inputs)
+            copy = _reapplied(node, inputs)
             results = self._fold(copy) or copy.outputs
             self._concrete.update(results)
             self._copies.update(zip(node.outputs, results, strict=True))
@@ -133,7 +132,7 @@ class _Specializer:
         self._pending += reversed(inner)
 
 
-def reapplied(node: Node, inputs: tuple[Value, ...]) -> Node:
+def _reapplied(node: Node, inputs: tuple[Value, ...]) -> Node:
     """The node on `inputs`, with its types inferred; the node itself where nothing changes."""
     if node.call.inferred and inputs == node.inputs:
         return node

@@ -1,6 +1,15 @@
-"""The rewrites that all backends share."""
+"""The rewrites that all backends share. None changes an integer result."""
 
 from neurun.compiler.rewriting import Rewrite
-from neurun.passes import fusing, simplifying
+from neurun.passes import fusing, indexing, recognising, reshaping, simplifying, transposing
 
-REWRITES: list[Rewrite] = [*simplifying.REWRITES, *fusing.REWRITES]
+EARLY_REWRITES: list[Rewrite] = [*simplifying.REWRITES, *recognising.REWRITES]
+"""A walk of their own, before the others move or fuse the parts of a spelled-out function."""
+
+REWRITES: list[Rewrite] = [
+    *EARLY_REWRITES,
+    *indexing.REWRITES,
+    *transposing.REWRITES,
+    *reshaping.REWRITES,
+    *fusing.REWRITES,
+]

@@ -1,22 +1,35 @@
-"""Rewrites that move a node into its neighbour's parameters."""
+"""Rewrites that move a node into its neighbour's parameters or weights."""
 
 from __future__ import annotations
+
+import numpy as np
 
 from neurun import ops
 from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.ir.graph import Node
 from neurun.ir.padding import Padding
 from neurun.ir.value import Call, Value
+from neurun.passes.matching import channel_vector, is_per_channel, is_real
+from neurun.recipes.basic import binary, reshape, unary
+from neurun.recipes.shapes import slice_axes
 
 
 def fuse_clamp(clamp: ops.Clamp, node: Node, uses: Uses) -> Value | None:
     """An operation can clamp as it stores, provided nobody needs the unclamped value."""
     (x,), (y,) = node.inputs, node.outputs
-    match uses.sole_producer(x):
-        case Call(op=ops.Product(clamp=None) | ops.Pool2D(clamp=None) | ops.Binary(clamp=None)) as call:
-            if x.element == y.element:
-                return call.op.replace(clamp=clamp.bounds)(*call.inputs, name=call.name)
-    return None
+    call = uses.sole_producer(x)
+    if call is None or x.element != y.element:
+        return None
+    match call.op:
+        case ops.Product() | ops.Pool2D() | ops.Binary():
+            field, earlier = "clamp", call.op.clamp or (-np.inf, np.inf)
+        case ops.Clamp():
+            field, earlier = "bounds", call.op.bounds
+        case _:
+            return None
+    low, high = clamp.bounds
+    bounds = tuple(min(max(bound, low), high) for bound in earlier)
+    return call.op.replace(**{field: bounds})(*call.inputs, name=call.name)
 
 
 def fuse_pad(conv: ops.Conv2D | ops.DepthwiseConv2D, node: Node, uses: Uses) -> Value | None:
@@ -29,4 +42,60 @@ def fuse_pad(conv: ops.Conv2D | ops.DepthwiseConv2D, node: Node, uses: Uses) -> 
     return None
 
 
-REWRITES: list[Rewrite] = [fuse_clamp, fuse_pad]
+def drop_unused_taps(conv: ops.Conv2D | ops.DepthwiseConv2D, node: Node, uses: Uses) -> Value | None:
+    """On a tiny image, the outer taps of a kernel meet nothing but padding."""
+    (x, weights, *bias), (y,) = node.inputs, node.outputs
+    if weights.data is None or is_per_channel(weights) or not any(padding := conv.padding.value):
+        return None
+    cuts, amounts = {}, []
+    for axis, before, after in ((2, padding.left, padding.right), (1, padding.top, padding.bottom)):
+        step, travel = conv.dilation[axis - 1], (y.shape[axis] - 1) * conv.stride[axis - 1]
+        first = max((before - travel) // step, 0)
+        end = min((before + x.shape[axis] - 1) // step + 1, weights.shape[axis])
+        cuts[axis] = slice(first, end)
+        amounts += [before - first * step, after - (weights.shape[axis] - end) * step]
+        if first >= end or amounts[-1] < 0:
+            return None
+    used = slice_axes(weights, cuts)
+    return None if used is weights else conv.replace(padding=Padding.explicit(*amounts))(x, used, *bias)
+
+
+def fuse_scale_and_bias(op: ops.Binary, node: Node, uses: Uses) -> Value | None:
+    """A constant for each channel goes into the weights and the bias, as a batch norm does."""
+    (x, other), (y,) = node.inputs, node.outputs
+    if x.data is not None and op.function in ("add", "mul"):
+        x, other = other, x
+    call = uses.sole_producer(x)
+    if (
+        call is None
+        or op.function not in ("add", "sub", "mul", "div")
+        or not _takes_constants(call)
+        or x.type != y.type
+    ):
+        return None
+    vector = channel_vector(other, y.shape[-1])
+    if vector is None or not np.isfinite(other.known()).all() or (op.function == "div" and not other.known().all()):
+        return None
+    source, weights, *bias = call.inputs
+    if op.function in ("mul", "div"):
+        channel_axis = 3 if isinstance(call.op, ops.DepthwiseConv2D) else 0
+        factors = reshape(vector, [-1 if axis == channel_axis else 1 for axis in range(weights.rank)])
+        weights = binary(op.function, weights, factors)
+    if bias:
+        bias = [binary(op.function, bias[0], vector)]
+    elif op.function in ("add", "sub"):
+        bias = [vector if op.function == "add" else unary("neg", vector)]
+    result = call.op(source, weights, *bias, name=call.name)
+    return ops.Clamp(bounds=op.clamp)(result) if op.clamp else result
+
+
+def _takes_constants(call: Call) -> bool:
+    match call.op:
+        case ops.MatMul():
+            return False
+        case ops.Product(clamp=None) | ops.LayerNorm():
+            return is_real(call.inputs[0]) and all(value.data is not None for value in call.inputs[1:])
+    return False
+
+
+REWRITES: list[Rewrite] = [fuse_clamp, fuse_pad, drop_unused_taps, fuse_scale_and_bias]

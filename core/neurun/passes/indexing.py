@@ -1,0 +1,193 @@
+"""Rewrites of slices, concatenations and gathers."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from neurun import ops
+from neurun.compiler.rewriting import Rewrite, Uses
+from neurun.ir.graph import Node
+from neurun.ir.value import Call, Value, constant
+from neurun.passes.axes import common_factors
+from neurun.passes.matching import operands, unreshaped
+from neurun.recipes.basic import binary, convert, reshape
+from neurun.recipes.shapes import slice_axes
+
+# A loop that appends to a list would take quadratic time to flatten without a bound.
+_MOST_PARTS = 512
+
+Picks = list[range]
+
+
+def _picks(op: ops.Slice) -> Picks:
+    return [range(start, start + n * step, step) for start, n, step in zip(op.start, op.size, op.step, strict=True)]
+
+
+def _as_slice(pick: range) -> slice:
+    return slice(pick.start, pick.stop if pick.stop >= 0 else None, pick.step)
+
+
+def _sliced(x: Value, picks: Picks) -> Value:
+    return slice_axes(x, dict(enumerate(map(_as_slice, picks))))
+
+
+def merge_slices(op: ops.Slice, node: Node, uses: Uses) -> Value | None:
+    (x,), picks = node.inputs, _picks(op)
+    if picks == [range(size) for size in x.shape]:
+        return x
+    match x.producer:
+        case Call(op=ops.Slice() as first, inputs=(source,)):
+            return _sliced(source, [a[_as_slice(b)] for a, b in zip(_picks(first), picks, strict=True)])
+    return None
+
+
+def slice_before_concat(op: ops.Slice, node: Node, uses: Uses) -> Value | None:
+    """Read the parts themselves: a single one, or any number if nothing else needs them joined."""
+    (x,), picks = node.inputs, _picks(op)
+    match x.producer:
+        case Call(op=ops.Concat(axis=axis) as concat, inputs=parts) if picks[axis].step == 1:
+            wanted, start, pieces = picks[axis], 0, []
+        case _:
+            return None
+    for part in parts:
+        if inside := range(max(wanted.start - start, 0), min(wanted.stop - start, part.shape[axis])):
+            pieces.append((part, [*picks[:axis], inside, *picks[axis + 1 :]]))
+        start += part.shape[axis]
+    whole = all(list(map(len, cut)) == list(part.shape) for part, cut in pieces)
+    if len(pieces) > 1 and not (whole or uses.sole_producer(x)):
+        return None
+    return concat(*itertools.starmap(_sliced, pieces))
+
+
+def slice_before_reshape(op: ops.Slice, node: Node, uses: Uses) -> Value | None:
+    """Where the reshape leaves the sliced axes alone, and hides a concatenation or another slice."""
+    (x,), (y,) = node.inputs, node.outputs
+    source = unreshaped(x)
+    if source is x or not source.producer or not isinstance(source.producer.op, ops.Concat | ops.Slice):
+        return None
+    factors = common_factors(source.shape, x.shape) or ()
+    same = {f.after: f.before for f in factors if source.shape[f.before] == f.size == x.shape[f.after]}
+    cuts = {axis: _as_slice(pick) for axis, pick in enumerate(_picks(op)) if pick != range(x.shape[axis])}
+    if not cuts.keys() <= same.keys():
+        return None
+    return reshape(slice_axes(source, {same[axis]: cut for axis, cut in cuts.items()}), y.shape)
+
+
+def flatten_concat(op: ops.Concat, node: Node, uses: Uses) -> Value | None:
+    """Drop empty parts, take in the parts of inner concatenations, and rejoin neighbouring slices."""
+    parts: list[Value] = []
+    for value in node.inputs:
+        match uses.sole_producer(value):
+            case Call(op=ops.Concat(axis=op.axis), inputs=inner) if len(inner) < _MOST_PARTS:
+                parts += inner
+            case _ if parts and (joined := _rejoined(parts[-1], value, op.axis)):
+                parts[-1] = joined
+            case _ if value.shape[op.axis]:
+                parts.append(value)
+    return op(*parts) if tuple(parts) != node.inputs else None
+
+
+def _rejoined(a: Value, b: Value, axis: int) -> Value | None:
+    (source, first), (other, second) = _as_part(a), _as_part(b)
+    if source is not other or first[axis].stop != second[axis].start or (first[axis].step, second[axis].step) != (1, 1):
+        return None
+    first[axis] = second[axis] = range(first[axis].start, second[axis].stop)
+    return _sliced(source, first) if first == second else None
+
+
+def _as_part(value: Value) -> tuple[Value, Picks]:
+    match value.producer:
+        case Call(op=ops.Slice() as op, inputs=(source,)):
+            return source, _picks(op)
+    return value, [range(size) for size in value.shape]
+
+
+def gather_to_slice(op: ops.Gather, node: Node, uses: Uses) -> Value | None:
+    """Constant indices at even distances."""
+    (x, indices), (y,) = node.inputs, node.outputs
+    extent = x.shape[op.axis]
+    if indices.data is None or op.batch_dims or indices.data.size > extent:
+        return None
+    places = np.where(indices.data < 0, indices.data.astype(np.int64) + extent * op.wrap, indices.data).ravel()
+    step = int(places[1] - places[0]) if places.size > 1 else 1
+    if places.min() < 0 or places.max() >= extent or not step or (np.diff(places) != step).any():
+        return None
+    return reshape(slice_axes(x, {op.axis: _as_slice(range(places[0], places[-1] + step, step))}), y.shape)
+
+
+def update_to_concat(op: ops.UpdateSlice, node: Node, uses: Uses) -> Value | None:
+    """At a constant place, an update that spans all axes but one lies between two slices."""
+    x, update, start = node.inputs
+    partial = [axis for axis in range(x.rank) if update.shape[axis] != x.shape[axis]]
+    if not partial:
+        return update
+    if start.data is None or len(partial) > 1:
+        return None
+    (axis,) = partial
+    first = min(max(int(start.data[axis]), 0), x.shape[axis] - update.shape[axis])
+    before, after = (slice_axes(x, {axis: cut}) for cut in (slice(first), slice(first + update.shape[axis], None)))
+    return ops.Concat(axis=axis)(before, update, after)
+
+
+def one_hot_product_to_gather(op: ops.FullyConnected, node: Node, uses: Uses) -> Value | None:
+    """One-hot rows pick rows of the weights. An index that matches no class picks an added row of zeros."""
+    x, weights, *bias = node.inputs
+    if op.clamp or x.dtype.kind != "f" or weights.data is None or not (indices := _one_hot_indices(x)):
+        return None
+    if not np.isfinite(weights.data).all():
+        return None
+    depth = x.shape[-1]
+    table = ops.Pad(amounts=((0, 1), (0, 0)))(ops.Transpose(permutation=(1, 0))(weights))
+    inside = binary("and", binary("greater_equal", indices, 0), binary("less", indices, depth))
+    rows = ops.Gather()(table, ops.Select()(inside, indices, constant(depth, indices.dtype)))
+    return rows + bias[0] if bias else rows
+
+
+def _one_hot_indices(x: Value) -> Value | None:
+    match x.producer:
+        case Call(op=ops.Convert(), inputs=(hot,)):
+            pair = operands(hot, "equal")
+        case Call(op=ops.Select(), inputs=(hot, on, off)) if _is_all(on, 1) and _is_all(off, 0) and hot.type.size > 1:
+            pair = operands(hot, "equal") if hot.shape == x.shape else ()
+        case _:
+            return None
+    for column, classes in itertools.permutations(pair, 2):
+        integers = column.dtype.kind in "iu" and not column.quantization and column.shape == (*x.shape[:-1], 1)
+        if integers and classes.data is not None and np.array_equal(classes.data.ravel(), np.arange(x.shape[-1])):
+            return reshape(convert(column, "int32" if column.dtype.itemsize < 4 else "int64"), x.shape[:-1])
+    return None
+
+
+def _is_all(value: Value, number: int) -> bool:
+    return value.data is not None and bool((value.data == number).all())
+
+
+def elementwise_before_gather(op: ops.Unary | ops.Binary | ops.Clamp, node: Node, uses: Uses) -> Value | None:
+    """Work on rows taken from a small constant table is done once, on the table."""
+    x, *others = node.inputs
+    match uses.sole_producer(x):
+        case Call(op=ops.Gather(axis=0, batch_dims=0) as gather, inputs=(table, indices), name=name):
+            small = table.data is not None and table.shape[0] < indices.type.size and x.shape == node.outputs[0].shape
+            # Every row must be treated alike.
+            if small and all(other.data is not None and other.type.size == _row_size(other, table) for other in others):
+                rows = [reshape(other, other.shape[max(other.rank - table.rank, 0) :]) for other in others]
+                return gather(op(table, *rows), indices, name=name)
+    return None
+
+
+def _row_size(value: Value, table: Value) -> int:
+    return int(np.prod(value.shape[::-1][: table.rank - 1]))
+
+
+REWRITES: list[Rewrite] = [
+    merge_slices,
+    slice_before_concat,
+    slice_before_reshape,
+    flatten_concat,
+    gather_to_slice,
+    update_to_concat,
+    one_hot_product_to_gather,
+    elementwise_before_gather,
+]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from neurun import ops
 from neurun.errors import Invalid
@@ -13,6 +15,16 @@ from neurun.ir.operation import defer
 from neurun.ir.types import ElementType, TensorType
 from neurun.ir.value import Value, constant
 from neurun.recipes.basic import binary, convert, reshape, transpose
+
+# Longer sequences are computed by an operation, whose size the limits check before anything is allocated.
+_LONGEST_LITERAL = 1 << 20
+
+
+def arange(count: int, dtype: DTypeLike = "int32") -> Value:
+    """0, 1, 2 and so on."""
+    if count <= _LONGEST_LITERAL:
+        return constant(np.arange(count).astype(dtype))
+    return convert(ops.CumSum(exclusive=True)(ops.Broadcast(shape=(count,))(constant(1, "int64"))), dtype)
 
 
 def slice_axes(x: Value, slices: Mapping[int, slice]) -> Value:
@@ -29,6 +41,51 @@ def slice_axes(x: Value, slices: Mapping[int, slice]) -> Value:
         size=tuple(map(len, picks)),
         step=tuple(pick.step if len(pick) > 1 else 1 for pick in picks),
     )(x)
+
+
+def strided_slice(
+    x: Value,
+    begin: Sequence[int],
+    end: Sequence[int],
+    strides: Sequence[int],
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    shrink_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+) -> Value:
+    """TensorFlow's form of NumPy indexing: bit i of each mask says what entry i of the sequences stands for."""
+    if not len(begin) == len(end) == len(strides):
+        raise Invalid("begin, end and strides must have one length")
+    ellipses = [i for i in range(len(begin)) if ellipsis_mask >> i & 1]
+    skipped = x.rank - sum(not (ellipsis_mask | new_axis_mask) >> i & 1 for i in range(len(begin)))
+    if skipped < 0 or len(ellipses) > 1:
+        raise Invalid(f"{len(begin)} entries with these masks do not index {x.type}")
+    cuts: dict[int, slice] = {}
+    shape: list[int] = []
+    axis = 0
+    for i, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
+        if i in ellipses:
+            shape += x.shape[axis : axis + skipped]
+            axis += skipped
+            continue
+        if new_axis_mask >> i & 1:
+            shape.append(1)
+            continue
+        if step == 0:
+            raise Invalid("a slice's step must not be 0")
+        cuts[axis] = slice(None if begin_mask >> i & 1 else start, None if end_mask >> i & 1 else stop, step)
+        extent = x.shape[axis]
+        if shrink_mask >> i & 1:
+            position = cuts[axis].start or 0
+            if not -extent <= position < extent:
+                raise Invalid(f"index {position} is outside a dimension of {extent}")
+            cuts[axis] = slice(position, position + 1 or None)
+        else:
+            shape.append(len(range(extent)[cuts[axis]]))
+        axis += 1
+    return reshape(slice_axes(x, cuts), (*shape, *x.shape[axis:]))
 
 
 def trim(x: Value, count: Value, axis: int = 0) -> Value:
@@ -113,6 +170,43 @@ def space_to_depth(x: Value, block: int) -> Value:
         raise Invalid(f"an image of {h} by {w} does not divide into blocks of {block}")
     blocks = transpose(reshape(x, (n, h // block, block, w // block, block, c)), (0, 1, 3, 2, 4, 5))
     return reshape(blocks, (n, h // block, w // block, block * block * c))
+
+
+def _require_blocks(x: Value, block: Sequence[int], margins: Sequence[tuple[int, int]]) -> None:
+    if not 0 < len(block) == len(margins) < x.rank or min(block) <= 0 or min(map(min, margins)) < 0:
+        raise Invalid(f"blocks of {list(block)} with margins {list(margins)} do not fit {x.type}")
+
+
+def space_to_batch(x: Value, block: Sequence[int], amounts: Sequence[tuple[int, int]]) -> Value:
+    """Pad the axes after the first by `amounts`, then make each position within a block a batch of its own."""
+    _require_blocks(x, block, amounts)
+    count = len(block)
+    x = ops.Pad(amounts=((0, 0), *amounts, *[(0, 0)] * (x.rank - count - 1)))(x)
+    batch, space, rest = x.shape[0], x.shape[1 : count + 1], x.shape[count + 1 :]
+    if any(n % b for n, b in zip(space, block, strict=True)):
+        raise Invalid(f"the padded sizes {list(space)} do not divide into blocks of {list(block)}")
+    coarse = [n // b for n, b in zip(space, block, strict=True)]
+    blocks = reshape(x, (batch, *itertools.chain(*zip(coarse, block, strict=True)), math.prod(rest)))
+    moved = transpose(blocks, (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2)))
+    return reshape(moved, (batch * math.prod(block), *coarse, *rest))
+
+
+def batch_to_space(x: Value, block: Sequence[int], crops: Sequence[tuple[int, int]]) -> Value:
+    """The inverse of `space_to_batch`."""
+    _require_blocks(x, block, crops)
+    count = len(block)
+    (batch, left_over), coarse, rest = (
+        divmod(x.shape[0], math.prod(block)),
+        x.shape[1 : count + 1],
+        x.shape[count + 1 :],
+    )
+    space = [n * b for n, b in zip(coarse, block, strict=True)]
+    if left_over or any(sum(crop) > n for crop, n in zip(crops, space, strict=True)):
+        raise Invalid(f"blocks of {list(block)} with crops {list(crops)} do not fit {x.type}")
+    blocks = reshape(x, (*block, batch, *coarse, math.prod(rest)))
+    moved = transpose(blocks, (count, *(axis for i in range(count) for axis in (count + 1 + i, i)), 2 * count + 1))
+    cuts = {1 + i: slice(before, space[i] - after) for i, (before, after) in enumerate(crops)}
+    return slice_axes(reshape(moved, (batch, *space, *rest)), cuts)
 
 
 def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int = -1) -> Value:

@@ -1,0 +1,253 @@
+"""From records to a Graph: one deferred node for each operator, with variables as the graph's states."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from neurun import Graph, Limits, Session, State, TensorType, Value, constant, ops
+from neurun.errors import InputError, Invalid, NeurunError
+from neurun.plugin import Array, Shape, defer, unique_names
+from neurun_tflite.records import Model, Operator, Subgraph, Use
+from neurun_tflite.support import lowerings_for
+from neurun_tflite.tensors import contents_of, type_of
+
+
+class Handle(NamedTuple):
+    """What a resource tensor holds: the name of a variable. It is resolved while importing."""
+
+    variable: str
+
+
+Operand = Value | Handle
+
+
+class Importer:
+    def __init__(self, model: Model, limits: Limits) -> None:
+        self.model, self.limits = model, limits
+        self.lowerings = lowerings_for(model)
+        self._initial: dict[str, Array] = {}
+        self._called: dict[tuple[int, tuple[Handle | None, ...]], Scope] = {}
+
+    def signature_graph(self, key: str | None) -> Graph:
+        """A signature under its own input and output names, or without a key the first subgraph."""
+        if key is None:
+            return self.graph(0)
+        if key not in self.model.signatures:
+            known = ", ".join(map(repr, self.model.signatures))
+            raise InputError(f"there is no signature {key!r}", f"choose from {known}" if known else "it has none")
+        signature = self.model.signatures[key]
+        graph = self.graph(signature.subgraph, signature.outputs)
+        inputs = dict(zip(self.model.subgraphs[signature.subgraph].inputs, graph.inputs, strict=True))
+        if sorted(signature.inputs.values()) != sorted(inputs):
+            raise Invalid(f"the inputs of signature {key!r} are not those of its subgraph")
+        return Graph(
+            [inputs[index].named(name) for name, index in signature.inputs.items()],
+            dict(zip(graph.output_names, graph.outputs, strict=True)),
+            graph.states,
+            default_shapes=graph.default_shapes,
+            tensors=graph.tensors,
+        )
+
+    def graph(
+        self, index: int, outputs: Mapping[str, int] | None = None, shapes: Mapping[int, Shape] | None = None
+    ) -> Graph:
+        """A subgraph as a whole model. `outputs` and `shapes` (of inputs) refer to tensors by index."""
+        subgraph = self.model.subgraphs[index]
+        scope = Scope(self, index, depth=0)
+        for position, shape in (shapes or {}).items():
+            scope.tensor(position).type = scope.tensor(position).type.with_shape(*shape)
+        scope.run()
+        if outputs is None:
+            names = unique_names([subgraph.names[i] for i in subgraph.outputs], "output")
+            outputs = dict(zip(names, subgraph.outputs, strict=True))
+        results = {name: scope.tensor(i) for name, i in outputs.items()}
+        ends = {scope.tensor(i): subgraph.tensors[i].shape for i in (*subgraph.inputs, *outputs.values())}
+        return Graph(
+            [scope.tensor(i) for i in subgraph.inputs],
+            results,
+            [self._state(name, value, scope.variables[name]) for name, value in scope.entering.items()],
+            default_shapes={value: shape for value, shape in ends.items() if not value.type.is_concrete},
+            tensors={subgraph.names[i]: v for i, v in scope.operands.items() if isinstance(v, Value)},
+        )
+
+    def _state(self, name: str, value: Value, update: Value) -> State:
+        initial = self._initial.get(name)
+        if initial is None:
+            self.limits.check("tensor_bytes", abs(value.type.nbytes), f"the size in bytes of variable {name!r}")
+            initial = np.full([abs(size) for size in value.shape], value.element.zero_point, value.dtype)
+        if not initial.dtype == value.dtype == update.dtype:
+            raise Invalid(f"variable {name!r} is given values of different types")
+        return State(value, update, initial)
+
+    def called(self, index: int, arguments: Sequence[Operand], depth: int) -> Scope:
+        """A subgraph imported for a caller at `depth`."""
+        self.limits.check("nesting", depth + 1, "the depth of subgraph calls")
+        inputs = self.model.subgraphs[index].inputs
+        if len(inputs) != len(arguments):
+            raise Invalid(f"subgraph {index} takes {len(inputs)} inputs, not {len(arguments)}")
+        handles = tuple([x if isinstance(x, Handle) else None for x in arguments])
+        if (index, handles) not in self._called:
+            scope = Scope(self, index, depth + 1, {i: h for i, h in zip(inputs, handles, strict=True) if h})
+            scope.run()
+            self._called[index, handles] = scope
+        return self._called[index, handles]
+
+    def initialize(self, scope: Scope) -> None:
+        """Take the variables' initial values from a subgraph that assigns them."""
+        for name, value in scope.variables.items():
+            if value.data is None:
+                (self._initial[name],) = Session(Graph([], value), ["cpu"], limits=self.limits).run([]).values()
+            else:
+                self._initial[name] = value.data
+
+
+class Scope:
+    """One subgraph being imported. `entering` and `variables` hold each variable's first and latest value."""
+
+    def __init__(self, importer: Importer, index: int, depth: int, handles: Mapping[int, Handle] | None = None) -> None:
+        self._importer, self._index, self._depth = importer, index, depth
+        self._subgraph: Subgraph = importer.model.subgraphs[index]
+        self.operands: dict[int, Operand] = dict(handles or {})
+        self.entering: dict[str, Value] = {}
+        self.variables: dict[str, Value] = {}
+        for i in self._subgraph.inputs:
+            if i not in self.operands:
+                self.operands[i] = Value(self._type(i), self._subgraph.names[i])
+
+    def run(self) -> None:
+        for position, operator in enumerate(self._subgraph.operators):
+            try:
+                results = self._apply(operator)
+                if len(results) != len(operator.outputs):
+                    raise Invalid(f"it gives {len(results)} results, but {len(operator.outputs)} are declared")
+            except NeurunError as error:
+                error.locate(f"operator {position} ({operator.name})")
+                raise
+            for index, result in zip(operator.outputs, results, strict=True):
+                if index in self._subgraph.inputs:
+                    raise Invalid(f"operator {position} ({operator.name}) overwrites an input")
+                if isinstance(result, Value) and not result.name:
+                    result.named(self._subgraph.names[index])
+                self.operands[index] = result
+
+    def operand(self, index: int) -> Operand:
+        if index not in self.operands:
+            self.operands[index] = self._stored(index)
+        return self.operands[index]
+
+    def tensor(self, index: int) -> Value:
+        value = self.operand(index)
+        if isinstance(value, Handle):
+            raise Invalid(f"expected a tensor, got the variable {value.variable!r}")
+        return value
+
+    def _type(self, index: int) -> TensorType:
+        return type_of(self._subgraph.tensors[index])
+
+    def _stored(self, index: int) -> Value:
+        tensor, name, type = self._subgraph.tensors[index], self._subgraph.names[index], self._type(index)
+        if tensor.is_variable:
+            return self._read(self._variable_name(index), type.with_shape(*tensor.shape))
+        if tensor.data is None and tensor.sparsity is None and 0 not in tensor.shape:
+            raise Invalid(f"tensor {name!r} is read before anything is written to it")
+        return constant(contents_of(tensor, self._importer.limits), type.element, name)
+
+    def _variable_name(self, index: int) -> str:
+        return self._subgraph.names[index] + (f"@{self._index}" if self._index else "")
+
+    def _read(self, variable: str, type: TensorType) -> Value:
+        if variable not in self.variables:
+            self.variables[variable] = self.entering[variable] = Value(type, variable)
+        return self.variables[variable]
+
+    def _assign(self, variable: str, value: Value) -> None:
+        self._read(variable, value.type)
+        self.variables[variable] = value
+
+    def _apply(self, operator: Operator) -> Sequence[Operand]:
+        if (operator.name, operator.is_custom) in self._importer.lowerings:
+            return self._lower(operator)
+        inputs = [self.operand(index) for index in operator.inputs if index is not None]
+        match operator.name, inputs, operator.outputs:
+            case "VAR_HANDLE", [], _:
+                parts = (operator.options[key] for key in ("Container", "SharedName"))
+                return [Handle("/".join(part.decode(errors="replace") for part in parts if part))]
+            case "READ_VARIABLE", [Handle(variable)], [output]:
+                return self._as_declared([self._read(variable, self._type(output))], operator)
+            case "ASSIGN_VARIABLE", [Handle(variable), Value() as value], _:
+                self._assign(variable, value)
+                return []
+            case "CALL_ONCE", [], _:
+                self._importer.initialize(self._importer.called(operator.subgraphs[0], [], self._depth))
+                return []
+            case "IF", [Value() as condition, *arguments], _:
+                return self._call(operator, arguments, condition)
+            case "WHILE" | "STABLEHLO_COMPOSITE", _, _:
+                return self._call(operator, inputs)
+        raise Invalid("it does not take these inputs and outputs")
+
+    def _lower(self, operator: Operator) -> Sequence[Value]:
+        lowering, tensors = self._importer.lowerings[operator.name, operator.is_custom], self._subgraph.tensors
+        inputs = [None if index is None else self.tensor(index) for index in operator.inputs]
+        lowering.check_arity(inputs, len(operator.outputs))
+        declared = [type_of(tensors[index], wide_scales=operator.name == "QUANTIZE") for index in operator.outputs]
+        mutated = [index for position in lowering.mutates if (index := operator.inputs[position]) is not None]
+        declared += [self.tensor(index).type for index in mutated]
+        intermediates = tuple([tensors[index].scales for index in operator.intermediates])
+        use = Use(operator.name, operator.options, operator.custom_options, tuple(declared), intermediates)
+        name = self._subgraph.names[operator.outputs[0]]
+        results = defer(operator.name, partial(lowering, use), inputs, declared, name)
+        for index, value in zip(mutated, results[len(operator.outputs) :], strict=True):
+            if tensors[index].is_variable:
+                self._assign(self._variable_name(index), value)
+                self.operands[index] = value
+        return results[: len(operator.outputs)]
+
+    def _call(self, operator: Operator, arguments: Sequence[Operand], *condition: Value) -> Sequence[Operand]:
+        """Subgraphs are stateless, so the variables that they touch pass in and out after their tensors."""
+        callees = [self._importer.called(index, arguments, self._depth) for index in operator.subgraphs]
+        touched = {name: value.type for callee in callees for name, value in callee.entering.items()}
+        inputs = [x for x in arguments if isinstance(x, Value)]
+        inputs += [self._read(name, type) for name, type in touched.items()]
+        graphs = [callee._as_graph(touched) for callee in callees]
+        for graph in graphs:
+            if [value.dtype for value in graph.inputs] != [value.dtype for value in inputs]:
+                raise Invalid(f"its subgraph takes {list(graph.inputs)}, not {inputs}")
+        match operator.name:
+            case "IF":
+                results = ops.If(then=graphs[0], otherwise=graphs[1]).apply(*condition, *inputs)
+            case "WHILE":
+                test = Graph(graphs[0].inputs, graphs[0].outputs[:1])
+                results = ops.While(condition=test, body=graphs[1]).apply(*inputs)
+            case _:
+                declared = [value.type for value in graphs[0].outputs]
+                results = defer(operator.name, graphs[0].apply, inputs, declared)
+        count = len(results) - len(touched)
+        for name, value in zip(touched, results[count:], strict=True):
+            self._assign(name, value)
+        tensors = iter(results[:count])
+        return self._as_declared([x if isinstance(x, Handle) else next(tensors) for x in callees[-1].results], operator)
+
+    @property
+    def results(self) -> list[Operand]:
+        return [self.operand(index) for index in self._subgraph.outputs]
+
+    def _as_graph(self, variables: Mapping[str, TensorType]) -> Graph:
+        entering = [self.entering.get(name) or Value(type, name) for name, type in variables.items()]
+        leaving = [self.variables.get(name, value) for name, value in zip(variables, entering, strict=True)]
+        inputs = [x for index in self._subgraph.inputs if isinstance(x := self.operands[index], Value)]
+        return Graph([*inputs, *entering], [*(x for x in self.results if isinstance(x, Value)), *leaving])
+
+    def _as_declared(self, results: Sequence[Operand], operator: Operator) -> list[Operand]:
+        """Results that were copied from elsewhere, under the quantization that this subgraph gives them."""
+        labelled = list(results)
+        for position, (index, value) in enumerate(zip(operator.outputs, results, strict=False)):
+            if isinstance(value, Value) and (type := self._type(index)).element != value.element:
+                if type.dtype != value.dtype:
+                    raise Invalid(f"it gives {value.element}, but {type.element} is declared")
+                labelled[position] = ops.Reinterpret(output=type.element)(value)
+        return labelled

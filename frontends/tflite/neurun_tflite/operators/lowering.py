@@ -1,0 +1,77 @@
+"""How an operator is declared: a function from its use and its inputs to its results."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from neurun import TensorType, Value
+from neurun.errors import Invalid
+from neurun.plugin import Results
+from neurun.recipes.basic import convert, reinterpret
+from neurun_tflite.records import Use
+
+Function = TypeVar("Function", bound=Callable[..., Results])
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """The first `required` inputs must be present, and there are at most `accepted`.
+
+    After its outputs, `function` gives the new values of the variable tensors at the input positions `mutates`.
+    """
+
+    function: Callable[..., Results]
+    required: int
+    accepted: int | None
+    mutates: tuple[int, ...] = ()
+    allows_gaps: bool = True
+
+    def check_arity(self, inputs: Sequence[Value | None], outputs: int) -> None:
+        needed = [*range(self.required if self.allows_gaps else max(self.required, len(inputs))), *self.mutates]
+        for position in needed:
+            if position >= len(inputs) or inputs[position] is None:
+                raise Invalid(f"input {position} is missing")
+        if self.accepted is not None and len(inputs) > self.accepted:
+            raise Invalid(f"it takes at most {self.accepted} inputs, not {len(inputs)}")
+        if not outputs:
+            raise Invalid("it has no output")
+
+    def __call__(self, use: Use, *inputs: Value | None) -> list[Value]:
+        results = self.function(use, *inputs)
+        values = [results] if isinstance(results, Value) else results
+        if len(values) != len(use.outputs):
+            raise Invalid(f"{use.name} gives {len(values)} results, but {len(use.outputs)} are declared")
+        return [_as_declared(use, value, type) for value, type in zip(values, use.outputs, strict=True)]
+
+
+def _as_declared(use: Use, value: Value, declared: TensorType) -> Value:
+    """What was computed in floating point is stored as declared; integers that were only moved keep their bits."""
+    if value.dtype.kind == "f" and (declared.quantization or declared.dtype.kind == "f"):
+        return convert(value, declared.element)
+    if value.dtype != declared.dtype:
+        raise Invalid(f"{use.name} gives {value.element} here, but {declared.element} is declared")
+    return reinterpret(value, declared.element)
+
+
+BUILTINS: dict[str, Lowering] = {}
+CUSTOM: dict[str, Lowering] = {}
+
+
+def operator(*names: str, custom: bool = False, mutates: tuple[int, ...] = ()) -> Callable[[Function], Function]:
+    """Register `function(use, *inputs)`. A parameter with a default is an optional input.
+
+    A variadic function gets no omitted input unless it `mutates`: recurrent operators have many.
+    """
+
+    def register(function: Function) -> Function:
+        code = function.__code__
+        named, variadic = code.co_argcount - 1, bool(code.co_flags & inspect.CO_VARARGS)
+        required = named - len(function.__defaults__ or ())
+        lowering = Lowering(function, required, None if variadic else named, mutates, not variadic or bool(mutates))
+        (CUSTOM if custom else BUILTINS).update(dict.fromkeys(names, lowering))
+        return function
+
+    return register

@@ -1,0 +1,184 @@
+"""Operators that rearrange elements, or make tensors from shapes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from neurun import Value, constant, ops
+from neurun.errors import Invalid
+from neurun.recipes import shapes
+from neurun.recipes.basic import reshape, transpose
+from neurun_tflite.operators.lowering import operator
+from neurun_tflite.operators.operands import choice, fused_clamp, index, integer, integers, listed, number, pairs
+from neurun_tflite.records import Use
+
+
+@operator("RESHAPE")
+def reshape_(use: Use, x: Value, shape: Value | None = None) -> Value:
+    if shape is not None and shape.rank == 1:
+        return reshape(x, integers(shape))
+    sizes = listed(use, "NewShape")
+    # Early converters wrote [0] for the shape of a scalar.
+    return reshape(x, () if sizes == (0,) and x.type.size else sizes)
+
+
+@operator("SQUEEZE")
+def squeeze(use: Use, x: Value) -> Value:
+    return shapes.squeeze(x, listed(use, "SqueezeDims") or None)
+
+
+@operator("EXPAND_DIMS")
+def expand_dims(use: Use, x: Value, axis: Value) -> Value:
+    return shapes.expand_dims(x, integer(axis))
+
+
+@operator("TRANSPOSE")
+def transpose_(use: Use, x: Value, permutation: Value) -> Value:
+    return transpose(x, map(x.type.axis, integers(permutation, x.rank)))
+
+
+@operator("CONCATENATION")
+def concatenation(use: Use, first: Value, *others: Value) -> Value:
+    joined = shapes.concat([first, *others], use.options["Axis"], use.requantized)
+    bounds = fused_clamp(use)
+    return ops.Clamp(bounds=bounds)(joined) if bounds else joined
+
+
+@operator("PACK")
+def pack(use: Use, first: Value, *others: Value) -> Value:
+    return shapes.stack([first, *others], use.options["Axis"], use.requantized)
+
+
+@operator("UNPACK")
+def unpack(use: Use, x: Value) -> list[Value]:
+    axis = use.options["Axis"]
+    return [shapes.squeeze(part, [axis]) for part in shapes.split(x, len(use.outputs), axis)]
+
+
+@operator("SPLIT")
+def split(use: Use, axis: Value, x: Value) -> list[Value]:
+    return shapes.split(x, len(use.outputs), integer(axis))
+
+
+@operator("SPLIT_V")
+def split_v(use: Use, x: Value, sizes: Value, axis: Value) -> list[Value]:
+    return shapes.split(x, integers(sizes, len(use.outputs)), integer(axis))
+
+
+@operator("SLICE")
+def slice_(use: Use, x: Value, begin: Value, size: Value) -> Value:
+    sizes = integers(size, x.rank)
+    if begin.data is None and begin.shape == (x.rank,) and all(0 < s <= n for s, n in zip(sizes, x.shape, strict=True)):
+        return _moving_slice(x, index(begin), sizes)
+    cuts = {}
+    for axis, (start, count, extent) in enumerate(zip(integers(begin, x.rank), sizes, x.shape, strict=True)):
+        stop = extent if count == -1 else start + count
+        if not 0 <= start <= stop <= extent:
+            raise Invalid(f"{count} elements from {start} do not lie within a dimension of {extent}")
+        cuts[axis] = slice(start, stop)
+    return shapes.slice_axes(x, cuts)
+
+
+def _moving_slice(x: Value, begin: Value, sizes: tuple[int, ...]) -> Value:
+    """A slice whose start is computed by the run. As a gather, it needs no new plan for each start."""
+    for axis, start in enumerate(shapes.unstack(begin, 0)):
+        if sizes[axis] < x.shape[axis]:
+            x = ops.Gather(axis=axis)(x, start + shapes.arange(sizes[axis], begin.dtype))
+    return x
+
+
+@operator("STRIDED_SLICE")
+def strided_slice(use: Use, x: Value, begin: Value, end: Value, strides: Value) -> Value:
+    options, starts, stops = use.options, integers(begin), integers(end, begin.type.size)
+    return shapes.strided_slice(
+        x,
+        starts,
+        [start + length for start, length in zip(starts, stops, strict=True)] if options["Offset"] else stops,
+        integers(strides, begin.type.size),
+        begin_mask=options["BeginMask"],
+        end_mask=options["EndMask"],
+        shrink_mask=options["ShrinkAxisMask"],
+        ellipsis_mask=options["EllipsisMask"],
+        new_axis_mask=options["NewAxisMask"],
+    )
+
+
+@operator("REVERSE_V2")
+def reverse(use: Use, x: Value, axes: Value) -> Value:
+    return shapes.slice_axes(x, {x.type.axis(axis): slice(None, None, -1) for axis in integers(axes)})
+
+
+@operator("PAD", "PADV2")
+def pad(use: Use, x: Value, amounts: Value, value: Value | None = None) -> Value:
+    return ops.Pad(amounts=pairs(amounts, x.rank), value=None if value is None else number(value))(x)
+
+
+@operator("MIRROR_PAD")
+def mirror_pad(use: Use, x: Value, amounts: Value) -> Value:
+    is_symmetric = choice(use, "Mode", {0: False, 1: True})
+    return ops.Pad(amounts=pairs(amounts, x.rank), mode="symmetric" if is_symmetric else "reflect")(x)
+
+
+@operator("TILE")
+def tile(use: Use, x: Value, repeats: Value) -> Value:
+    return shapes.tile(x, integers(repeats))
+
+
+@operator("BROADCAST_TO")
+def broadcast_to(use: Use, x: Value, shape: Value) -> Value:
+    return ops.Broadcast(shape=integers(shape))(x)
+
+
+@operator("BROADCAST_ARGS")
+def broadcast_args(use: Use, first: Value, second: Value) -> Value:
+    # Adding two imagined tensors of these shapes applies the rule.
+    a, b = (use.outputs[0].with_shape(*integers(shape)) for shape in (first, second))
+    return constant(np.array(ops.Binary(function="add").infer(a, b).shape).astype(use.output.dtype))
+
+
+@operator("DEPTH_TO_SPACE")
+def depth_to_space(use: Use, x: Value) -> Value:
+    return shapes.depth_to_space(x, use.options["BlockSize"])
+
+
+@operator("SPACE_TO_DEPTH")
+def space_to_depth(use: Use, x: Value) -> Value:
+    return shapes.space_to_depth(x, use.options["BlockSize"])
+
+
+@operator("SPACE_TO_BATCH_ND")
+def space_to_batch(use: Use, x: Value, block: Value, amounts: Value) -> Value:
+    return shapes.space_to_batch(x, integers(block), pairs(amounts, block.type.size))
+
+
+@operator("BATCH_TO_SPACE_ND")
+def batch_to_space(use: Use, x: Value, block: Value, crops: Value) -> Value:
+    return shapes.batch_to_space(x, integers(block), pairs(crops, block.type.size))
+
+
+@operator("SHAPE", "RANK")
+def shape_of(use: Use, x: Value) -> Value:
+    return constant(np.array(x.shape if use.name == "SHAPE" else x.rank).astype(use.output.dtype))
+
+
+@operator("FILL")
+def fill(use: Use, shape: Value, value: Value) -> Value:
+    return ops.Broadcast(shape=integers(shape))(reshape(value, ()))
+
+
+@operator("ZEROS_LIKE")
+def zeros_like(use: Use, x: Value) -> Value:
+    return ops.Broadcast(shape=x.shape)(constant(use.output.zero_point, use.output))
+
+
+@operator("RANGE")
+def range_(use: Use, start: Value, limit: Value, delta: Value) -> Value:
+    first, last, step = map(number, (start, limit, delta))
+    with np.errstate(all="ignore"):
+        # A float count is rounded in the operands' own precision, as the model's author saw it.
+        steps = np.divide(last - first, step, dtype=start.dtype if start.dtype.kind == "f" else np.float64)
+    if not 0 <= steps < math.inf:
+        raise Invalid(f"cannot count from {first} to {last} in steps of {step}")
+    return shapes.arange(math.ceil(steps), start.dtype) * reshape(delta, ()) + reshape(start, ())

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import math
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
+from neurun.jsonable import jsonable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -63,19 +62,6 @@ def progress_bar() -> Progress:
 
 def print_json(report: object) -> None:
     print(json.dumps(jsonable(report), indent=2))
-
-
-def jsonable(item: Any) -> Any:
-    """NumPy values become Python's; NaN, infinities and whatever else JSON lacks become strings."""
-    if isinstance(item, np.ndarray | np.generic):
-        item = item.tolist()
-    if isinstance(item, dict):
-        return {key: jsonable(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [jsonable(value) for value in item]
-    if item is None or isinstance(item, str | int) or (isinstance(item, float) and math.isfinite(item)):
-        return item
-    return str(item)
 
 
 def print_error(message: str) -> None:

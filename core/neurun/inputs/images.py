@@ -53,7 +53,7 @@ def _upright(file: BinaryIO) -> Image.Image:
 
         inks = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if inks.profile.xcolor_space == "CMYK":
-            return ImageCms.ImageCmsTransform(inks, ImageCms.createProfile("sRGB"), "CMYK", "RGB").apply(picture)
+            return ImageCms.buildTransform(inks, ImageCms.createProfile("sRGB"), "CMYK", "RGB").apply(picture)
     return picture.convert("RGB") if picture.mode == "LAB" else picture
 
 

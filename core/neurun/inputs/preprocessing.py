@@ -30,9 +30,9 @@ class Preprocessing:
 
     def __post_init__(self) -> None:
         if not all(map(math.isfinite, [*(self.mean or ()), *(self.std or ())])) or 0 in (self.std or ()):
-            raise InputError(
-                f"cannot normalise with mean {self.mean} and std {self.std}", "use finite, non-zero values"
-            )
+            raise InputError(f"cannot scale by mean {self.mean} and std {self.std}", "use finite, non-zero values")
+        if any(0 < std < 1 for std in self.std or ()):
+            raise InputError(f"std {self.std} seems meant for pixels from 0 to 1", "multiply mean and std by 255")
 
 
 def stored(real: Array, info: TensorInfo) -> Array:

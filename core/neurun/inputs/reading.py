@@ -20,6 +20,13 @@ from neurun.runtime.session import TensorInfo
 
 Source = str | os.PathLike[str]
 
+SUFFIXES = frozenset(
+    {".npy", ".npz"}
+    | {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".pgm", ".ppm", ".tif", ".tiff", ".webp", ".avif", ".jp2"}
+    | {".wav", ".aif", ".aiff", ".flac", ".ogg", ".mp3"}
+)
+"""Of the files that are taken from a folder."""
+
 _NPY, _NPZ = b"\x93NUMPY", b"PK"
 _SOUND = re.compile(rb"(RIFF|RIFX|RF64)....WAVE|FORM....AIF|fLaC|OggS|ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]", re.DOTALL)
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Protocol, TypeVar, runtime_checkable
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, get_args, runtime_checkable
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from neurun.compiler.memory_plan import ALIGNMENT, MemoryPlan
+from neurun.errors import BackendError
 from neurun.ir.graph import Graph, Node
 from neurun.ir.operation import Operation
 from neurun.ir.types import Array, TensorType
@@ -83,11 +84,16 @@ class StageGenerator(Generic[Context]):
 
 
 def annotated_operations(function: Callable[..., Any]) -> tuple[type[Operation], ...]:
+    """The operations that the annotation of the first parameter names."""
     function = inspect.unwrap(function)
-    annotation = function.__annotations__[function.__code__.co_varnames[0]]
+    annotation = function.__annotations__.get(function.__code__.co_varnames[inspect.ismethod(function)])
     if isinstance(annotation, str):
+        # Not typing.get_type_hints, which also evaluates annotations that only a type checker can resolve.
         annotation = eval(annotation, function.__globals__)
-    return getattr(annotation, "__args__", (annotation,))
+    kinds = get_args(annotation) or (annotation,)
+    if not all(isinstance(kind, type) and issubclass(kind, Operation) for kind in kinds):
+        raise BackendError(f"the first parameter of {function.__qualname__} must be annotated with an operation")
+    return kinds
 
 
 class Memory(Generic[Buffer]):

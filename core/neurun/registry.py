@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import logging
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pluggy
 
+from neurun import ops
+from neurun.backend import Backend, annotated_operations
 from neurun.errors import BackendError
 from neurun.hooks import INTERFACE_VERSION, CustomOperator, Hooks, VectorReader
+from neurun.ir.operation import Operation
 
 if TYPE_CHECKING:
-    from neurun.backend import Backend
     from neurun.compiler.rewriting import Rewrite
     from neurun.compiler.validator import Rule
     from neurun.conformance import Case
-    from neurun.ir.operation import Operation
     from neurun.loading import Loader
+
+T = TypeVar("T")
 
 GROUPS = ("neurun.backends", "neurun.plugins")
 
 
 class Registry:
+    """What plugins offer. `failures` gives the reason for each that offered nothing because it failed to load."""
+
     def __init__(self, points: Iterable[EntryPoint] = ()) -> None:
         self.backends: dict[str, type[Backend]] = {}
-        self.operations: dict[str, type[Operation]] = {}
+        self.operations: dict[str, type[Operation]] = {
+            name: kind for name, kind in vars(ops).items() if isinstance(kind, type) and issubclass(kind, Operation)
+        }
         self.loaders: dict[str, Loader] = {}
         self.tflite_operators: dict[str, CustomOperator] = {}
         self.commands: dict[str, Callable[..., Any]] = {}
@@ -35,7 +43,8 @@ class Registry:
         self.rules: list[Rule] = []
         self.rewrites: list[Rewrite] = []
         self.failures: dict[str, str] = {}
-        for point in points:
+        # A module with several backends may have an entry point for each.
+        for point in {point.value: point for point in points}.values():
             try:
                 self.add(point.load())
             except (Exception, SystemExit) as error:
@@ -43,36 +52,26 @@ class Registry:
 
     def add(self, plugin: object) -> None:
         """Take all that a module or object offers, or raise and take nothing."""
-        version = getattr(plugin, "NEURUN_INTERFACE", None)
-        if version != INTERFACE_VERSION:
-            raise BackendError(
-                f"it has NEURUN_INTERFACE = {version}, but this neurun has interface {INTERFACE_VERSION}",
-                remedy="install matching versions",
-            )
-        manager = pluggy.PluginManager("neurun")
-        manager.add_hookspecs(Hooks)
-        manager.register(plugin)
-        manager.check_pending()
+        hooks = _hooks_of(plugin)
 
         def offered(hook: str) -> Any:
-            return next(iter(getattr(manager.hook, f"neurun_{hook}")()), ())
+            return next(iter(getattr(hooks, f"neurun_{hook}")()), ())
 
-        named: list[tuple[dict[str, Any], Mapping[str, Any]]] = [
-            (self.backends, {backend.name: backend for backend in offered("backends")}),
-            (self.operations, {op.__name__: op for op in offered("operations")}),
-            (self.loaders, {loader.name: loader for loader in offered("loaders")}),
-            (self.tflite_operators, dict(offered("tflite_operators"))),
-            (self.commands, dict(offered("commands"))),
-            (self.vector_readers, dict(offered("vector_readers"))),
-        ]
+        backends, operations = _subclasses(offered("backends"), Backend), _subclasses(offered("operations"), Operation)
         rules, rewrites = list(offered("rules")), list(offered("rewrites"))
-        if taken := [name for known, new in named for name in new if name in known]:
-            raise BackendError(f"the name {taken[0]!r} is already taken", remedy="rename or uninstall one")
-        for known, new in named:
-            known.update(new)
+        for function in (*rules, *rewrites):
+            annotated_operations(function)
+        self.backends, self.operations, self.loaders, self.tflite_operators, self.commands, self.vector_readers = (
+            _extended(self.backends, [(backend.name, backend) for backend in backends]),
+            _extended(self.operations, [(kind.__name__, kind) for kind in operations]),
+            _extended(self.loaders, [(loader.name, loader) for loader in offered("loaders")]),
+            _extended(self.tflite_operators, dict(offered("tflite_operators")).items()),
+            _extended(self.commands, dict(offered("commands")).items()),
+            _extended(self.vector_readers, dict(offered("vector_readers")).items()),
+        )
         self.rules += rules
         self.rewrites += rewrites
-        self.case_sources.append(manager.hook.neurun_cases)
+        self.case_sources.append(hooks.neurun_cases)
 
     def backend(self, name: str) -> type[Backend]:
         if name not in self.backends:
@@ -81,9 +80,48 @@ class Registry:
         return self.backends[name]
 
 
+def _hooks_of(plugin: object) -> pluggy.HookRelay:
+    """A manager for each plugin, so that a fault can be laid at the right door."""
+    version = getattr(plugin, "NEURUN_INTERFACE", None)
+    if version is None:
+        raise BackendError("it does not state its interface version", f"add NEURUN_INTERFACE = {INTERFACE_VERSION}")
+    if version != INTERFACE_VERSION:
+        raise BackendError(
+            f"it has NEURUN_INTERFACE = {version!r}, but this neurun has interface version {INTERFACE_VERSION}",
+            remedy="install matching versions",
+        )
+    manager = pluggy.PluginManager("neurun")
+    manager.add_hookspecs(Hooks)
+    manager.register(plugin)
+    manager.check_pending()
+    return manager.hook
+
+
+def _subclasses(offered: Iterable[Any], base: type[T]) -> list[type[T]]:
+    kinds = list(offered)
+    for kind in kinds:
+        if not (isinstance(kind, type) and issubclass(kind, base)):
+            raise BackendError(f"it offers {kind!r}, which is not a subclass of {base.__name__}")
+    return kinds
+
+
+def _extended(known: dict[str, T], new: Iterable[tuple[str, T]]) -> dict[str, T]:
+    extended = dict(known)
+    for name, item in new:
+        if name in extended:
+            raise BackendError(f"the name {name!r} is already taken", remedy="rename or uninstall one")
+        extended[name] = item
+    return extended
+
+
 @cache
 def installed() -> Registry:
     """The plugins of this environment. Ours come first, so that none can take their names."""
     everything = entry_points()
     points = [point for group in GROUPS for point in everything.select(group=group)]
-    return Registry(sorted(points, key=lambda point: point.dist is None or point.dist.name != "neurun"))
+    # Reading a distribution's name parses its whole metadata, and entry points share their distributions.
+    names = {dist: dist.name for dist in {point.dist for point in points} if dist}
+    registry = Registry(sorted(points, key=lambda point: point.dist is None or names[point.dist] != "neurun"))
+    for plugin, reason in registry.failures.items():
+        logging.getLogger("neurun").warning("the plugin %s failed to load: %s", plugin, reason)
+    return registry

@@ -58,9 +58,8 @@ class Case:
     def __repr__(self) -> str:
         lines = []
         for node in self.graph.nodes:
-            parameters = ", ".join(f"{k}={v!r}" for k, v in node.op if v != type(node.op).model_fields[k].default)
             inputs, outputs = (", ".join(map(_described, values)) for values in (node.inputs, node.outputs))
-            lines.append(f"{node.op.kind}({parameters}) on {inputs} -> {outputs}")
+            lines.append(f"{node.op!r} on {inputs} -> {outputs}")
         return "\n".join(lines)
 
     def run(self, subject: Subject) -> bool | None:

@@ -78,7 +78,7 @@ def _power(a: Expr, b: Expr) -> Expr:
     for bit in range(6):  # any larger power of a base above 1 overflows
         result = select((b & (1 << bit)).apply("ne", 0), result * square, result)
         square = square * square
-    return select(((b < 0) | (b > 63)) & (a * a).apply("ne", 1), a.like(0), result)
+    return select(((b < 0) | (b > 63)) & abs(a).apply("ne", 1), a.like(0), result)
 
 
 def _shift(primitive: Primitive) -> Callable[[Expr, Expr], Expr]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -36,11 +35,10 @@ def load(x: Expr, element: ElementType) -> Expr:
 
 def stored_bounds(element: ElementType, clamp: Bounds | None) -> tuple[int, int]:
     """The least and greatest integers that `element` may store under a clamp on its real value."""
-    low, high = integer_range(element.dtype)
+    (low, high), zero_point = integer_range(element.dtype), element.zero_point
 
     def stored(bound: float) -> int:
-        steps = bound / element.scale
-        return min(max(round(steps) + element.zero_point if math.isfinite(steps) else steps, low), high)  # type: ignore[return-value]
+        return round(min(max(bound / element.scale, low - zero_point), high - zero_point)) + zero_point
 
     return (stored(clamp[0]), stored(clamp[1])) if clamp else (low, high)
 

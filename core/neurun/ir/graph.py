@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from neurun.errors import Invalid
-from neurun.ir.operation import Operation
+from neurun.ir.operation import Operation, as_values
 from neurun.ir.types import Array, Shape
 from neurun.ir.value import Call, Value
 
@@ -44,6 +44,11 @@ class State(NamedTuple):
     initial: Array
 
 
+def _check_state(state: State) -> None:
+    if not state.value.dtype == state.update.dtype == state.initial.dtype:
+        raise Invalid(f"the state {state.value} starts as {state.initial.dtype} and becomes {state.update.dtype}")
+
+
 class Graph:
     """`outputs` may map names to values; otherwise the values' own names serve.
 
@@ -64,13 +69,18 @@ class Graph:
         self.states = tuple(states)
         self.default_shapes = dict(default_shapes or {})
         self._tensors = dict(tensors or {})
-        if isinstance(outputs, Mapping):
-            self.outputs, self.output_names = tuple(outputs.values()), tuple(outputs)
-        else:
-            self.outputs = (outputs,) if isinstance(outputs, Value) else tuple(outputs)
-            self.output_names = unique_names([value.name for value in self.outputs], "output")
+        self.outputs = tuple(outputs.values()) if isinstance(outputs, Mapping) else as_values(outputs)
+        for value in (*self.inputs, *self.outputs):
+            if not isinstance(value, Value):
+                raise Invalid(f"a graph's inputs and outputs are Values, not {type(value).__name__}")
+        for state in self.states:
+            _check_state(state)
+        names = list(outputs) if isinstance(outputs, Mapping) else [value.name for value in self.outputs]
+        self.output_names = unique_names(names, "output")
         self.input_names = unique_names([value.name for value in self.inputs], "input")
         sources = {*self.inputs, *(state.value for state in self.states)}
+        if len(sources) < len(self.inputs) + len(self.states):
+            raise Invalid("a value appears twice among the graph's inputs and states")
         self.nodes = nodes_between(sources, [*self.outputs, *(state.update for state in self.states)])
 
     @cached_property

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
-from pydantic import BaseModel, ConfigDict, ValidationError
 
 from neurun.errors import Invalid, NeurunError
+from neurun.ir.parameters import Parameters
 from neurun.ir.types import UNKNOWN, Array, TensorType
 from neurun.ir.value import Call, Value, constant
 
@@ -18,10 +18,8 @@ Results = Value | Sequence[Value]
 _PROBES = ((960, 1920), (1, 2))
 
 
-class Operation(BaseModel):
+class Operation(Parameters):
     """Fields are the parameters. Calling an operation on values adds it to their graph."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
 
     infer: ClassVar[Callable[..., TensorType | tuple[TensorType, ...]]]
     """A method that takes one concrete TensorType per input, raises Invalid or types the outputs."""
@@ -29,19 +27,16 @@ class Operation(BaseModel):
     reference: ClassVar[Callable[..., Array | tuple[Array, ...]] | None] = None
     """For a plugin's operation: an optional method from arrays to arrays, with which `cpu` runs it."""
 
-    def __init__(self, /, **parameters: Any) -> None:
-        try:
-            super().__init__(**parameters)
-        except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}={e['input']!r}: {e['msg']}" for e in error.errors())
-            raise Invalid(f"{type(self).__name__} parameter {', '.join(faults)}") from None
-
     @property
     def kind(self) -> str:
         return type(self).__name__
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**{**self.__dict__, **changes})
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        fields = type(self).model_fields
+        return ((name, value) for name, value in self if value != fields[name].default)
 
     def resolved(self, *inputs: TensorType) -> Operation:
         """The form that passes and backends see: explicit padding, no negative axes."""

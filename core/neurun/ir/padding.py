@@ -5,7 +5,9 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt
+from pydantic import NonNegativeInt
+
+from neurun.ir.parameters import Parameters
 
 Pair = tuple[int, int]
 
@@ -26,11 +28,15 @@ class ExplicitPadding(NamedTuple):
         return height + self.top + self.bottom, width + self.left + self.right
 
 
-class Padding(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Padding(Parameters):
+    """SAME gives ceil(size / stride) outputs, with any odd row or column of padding at the end."""
 
     type: PaddingType
     value: ExplicitPadding = ExplicitPadding()
+
+    def __repr__(self) -> str:
+        amounts = ", ".join(f"{side}={amount}" for side, amount in self.value._asdict().items() if amount)
+        return f"Padding.{self.type.value}({amounts})"
 
     @classmethod
     def same(cls) -> Padding:

@@ -19,6 +19,8 @@ Shape = tuple[int, ...]
 
 UNKNOWN = -1
 MAX_RANK = 16
+# A tensor without elements passes any limit on bytes, yet loops and strides still follow its other dimensions.
+_MAX_EMPTY_EXTENT = 1 << 28
 DTYPES = frozenset(np.dtype(code) for code in "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8 c8".split())  # noqa: SIM905
 
 
@@ -44,7 +46,7 @@ class Quantization:
         if scales.size > 1 and axis is None:
             raise Invalid(f"quantization has {scales.size} scales but no axis")
         # Converters give a pruned channel the scale zero.
-        usable = np.isfinite(scales) & (scales > 0 if axis is None else scales >= 0)
+        usable = np.isfinite(scales) & (scales > 0 if scales.size == 1 else scales >= 0)
         if not usable.all():
             raise Invalid(f"quantization scale {scales[~usable][0]} is not a positive number")
         object.__setattr__(self, "scales", tuple(scales.tolist()))
@@ -71,7 +73,7 @@ class Quantization:
         return f"Quantization({len(self.scales)} scales, axis={self.axis})"
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class ElementType:
     """A tensor type without its shape."""
 
@@ -79,7 +81,10 @@ class ElementType:
     quantization: Quantization | None
 
     def __init__(self, dtype: DTypeLike, quantization: Quantization | None = None) -> None:
-        dtype = np.dtype(dtype)
+        try:
+            dtype = np.dtype(dtype)
+        except TypeError:
+            raise Invalid(f"{dtype!r} is not a dtype") from None
         if dtype not in DTYPES:
             raise Invalid(f"tensors of {dtype} are not supported")
         if quantization is not None:
@@ -101,6 +106,9 @@ class ElementType:
 
     def tensor(self, *shape: int) -> TensorType:
         return TensorType(self, shape)
+
+    def __repr__(self) -> str:
+        return f"ElementType({self.dtype.name!r}{f', {self.quantization}' if self.quantization else ''})"
 
     def __str__(self) -> str:
         return f"quantized {self.dtype}" if self.quantization else str(self.dtype)
@@ -132,6 +140,8 @@ class TensorType:
         dims = () if shape is None else tuple([UNKNOWN if d is None else operator.index(d) for d in shape])
         if len(dims) > MAX_RANK or min(dims, default=0) < UNKNOWN:
             raise Invalid(f"{list(dims[: MAX_RANK + 1])} is not a shape of at most {MAX_RANK} sizes")
+        if 0 in dims and math.prod(d for d in dims if d > 0) > _MAX_EMPTY_EXTENT:
+            raise Invalid(f"the other dimensions of the empty shape {list(dims)} are too large")
         quantization = element.quantization
         if quantization and quantization.axis is not None and shape is not None:
             axis, count = quantization.axis, len(quantization.scales)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from neurun.errors import Invalid
 from neurun.ir.types import Array, DType, ElementType, Quantization, Shape, TensorType
 
 if TYPE_CHECKING:
+    from neurun.formulas.functions import BinaryFunction
     from neurun.ir.operation import Operation
 
 
@@ -39,12 +41,11 @@ class Call:
         return tuple([Value(type, None, None, self, index) for index, type in enumerate(self.types)])
 
 
-def _binary(function: str, swapped: bool = False) -> Any:
+def _operator(function: BinaryFunction, swapped: bool = False) -> Callable[[Value, Value | ArrayLike], Value]:
     def method(self: Value, other: Value | ArrayLike) -> Value:
-        from neurun.ops.elementwise import Binary
+        from neurun.ops import Binary
 
-        operand = other if isinstance(other, Value) else constant(other, self.dtype)
-        op = Binary.model_validate({"function": function})
+        op, operand = Binary(function=function), self.like(other)
         return op(operand, self) if swapped else op(self, operand)
 
     return method
@@ -84,6 +85,17 @@ class Value:
         self.name = name
         return self
 
+    def like(self, other: Value | ArrayLike) -> Value:
+        """`other` as an operand beside this value: a number or an array becomes a constant of its dtype."""
+        if isinstance(other, Value):
+            return other
+        if self.quantization:
+            raise Invalid(f"{self} is quantized, and a bare number has no scale", "give a quantized constant")
+        operand = constant(other, self.dtype)
+        if self.dtype.kind in "iub" and not np.array_equal(operand.known(), other):
+            raise Invalid(f"{self.dtype} cannot hold {other!r}", f"convert {self} first")
+        return operand
+
     def known(self) -> Array:
         """The contents, for a composite operation whose expansion depends on them."""
         if self.data is None:
@@ -96,16 +108,20 @@ class Value:
     # Makes `array + value` defer to `__radd__`.
     __array_ufunc__ = None
 
-    if TYPE_CHECKING:
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
 
-        def __add__(self, other: Value | ArrayLike) -> Value: ...
+    def __neg__(self) -> Value:
+        from neurun.ops import Unary
 
-        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-    else:
-        __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
-        __sub__, __rsub__ = _binary("sub"), _binary("sub", swapped=True)
-        __mul__, __rmul__ = _binary("mul"), _binary("mul", swapped=True)
-        __truediv__, __rtruediv__ = _binary("div"), _binary("div", swapped=True)
+        return Unary(function="neg")(self)
+
+    def __matmul__(self, other: Value | ArrayLike) -> Value:
+        from neurun.ops import MatMul
+
+        return MatMul()(self, self.like(other))
 
 
 def placeholder(
@@ -117,13 +133,19 @@ def placeholder(
 
 def constant(data: ArrayLike, element: ElementType | DTypeLike | None = None, name: str | None = None) -> Value:
     """A constant that shares `data`'s memory where it can. Python floats become float32."""
-    if element is None:
-        element = np.asarray(data).dtype
-        if element == np.float64 and not isinstance(data, np.ndarray | np.generic):
-            element = np.dtype(np.float32)
-    if not isinstance(element, ElementType):
-        element = ElementType(element)
-    array = np.asarray(data, element.dtype, order="C")
+    try:
+        if element is None:
+            element = np.asarray(data).dtype.newbyteorder("=")
+            if element == np.float64 and not isinstance(data, np.ndarray | np.generic):
+                element = np.dtype(np.float32)
+        if not isinstance(element, ElementType):
+            element = ElementType(element)
+        array = np.asarray(data, element.dtype, order="C")
+    except (ValueError, OverflowError) as error:
+        raise Invalid(f"cannot make a constant: {error}") from None
+    if array.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
+        # A file may hold any byte there, and kernels take a bool to be 0 or 1.
+        array = np.asarray(array.view(np.uint8) != 0)
     if not array.flags.aligned:
         array = array.copy()
     return Value(TensorType(element, array.shape), name, array)

@@ -48,7 +48,10 @@ class GatherND(Indexed):
 
 
 class ScatterND(Indexed):
-    """A copy of x with `updates` combined in at the places that GatherND would read, in order."""
+    """A copy of x with `updates` combined in at the places that GatherND would read, in order.
+
+    On bools, add and max mean "or", and mul and min mean "and".
+    """
 
     combine: Literal["replace", "add", "mul", "min", "max"] = "replace"
 
@@ -56,6 +59,8 @@ class ScatterND(Indexed):
         require_same_elements(x, updates)
         if x.quantization and self.combine in ("add", "mul"):
             raise Invalid(f"cannot {self.combine} quantized elements in place", remedy="dequantize first")
+        if x.dtype.kind == "c" and self.combine in ("min", "max"):
+            raise Invalid(f"complex numbers have no {self.combine}")
         if updates.shape != (shape := _indexed_shape(x, indices)):
             raise Invalid(f"updates must have shape {list(shape)}")
         return x

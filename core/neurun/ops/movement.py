@@ -115,7 +115,7 @@ class Pad(Operation):
                 raise Invalid(f"{self.mode} padding of {amounts} does not fit a dimension of {extent}")
         if self.value is not None and x.dtype.kind in "iu":
             low, high = integer_range(x.dtype)
-            if not low <= self.value <= high:
+            if not low <= self.value <= high or self.value % 1:
                 raise Invalid(f"{x.dtype} cannot hold the padding value {self.value}")
         return x.with_shape(*(n + before + after for n, (before, after) in zip(x.shape, self.amounts, strict=True)))
 

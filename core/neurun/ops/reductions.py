@@ -87,8 +87,8 @@ class TopK(Operation):
 
     def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
         _require_ordered(x)
-        if self.k > x.shape[x.axis(-1)]:
-            raise Invalid(f"k={self.k} exceeds the last dimension")
+        if not self.k <= x.shape[x.axis(-1)] < 1 << 31:
+            raise Invalid(f"cannot take the top {self.k} of {x.shape[-1]} elements")
         values = x.with_shape(*x.shape[:-1], self.k)
         return values, values.with_element("int32")
 

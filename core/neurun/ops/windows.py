@@ -15,6 +15,13 @@ from neurun.ops.checks import Bounds, Extent, Size, output_element, require_real
 from neurun.ops.products import Product
 
 
+# Positions within an image, padding included, fit an int32.
+_POSITIONS = 1 << 31
+
+# Twice the image lets every window cover all of it. Further taps only cost time, and no weights bound their number.
+_SPARE_POOL_TAPS = 256
+
+
 class Windowed(Operation):
     """Backends see explicit padding only: read `op.padding.value`."""
 
@@ -38,7 +45,7 @@ class Windowed(Operation):
     def output_extent(self, *inputs: TensorType) -> Pair:
         _, height, width, _ = inputs[0].require_axes("NHWC")
         padded, span = self.explicit_padding(*inputs).grow(height, width), self.span(*inputs)
-        if max(padded) >= 1 << 31:
+        if max(padded) >= _POSITIONS:
             raise Invalid(f"the padded input {padded} is too large")
         if height and width and any(k > p for k, p in zip(span, padded, strict=True)):
             raise Invalid(f"window {span} exceeds padded input {padded}", remedy="pad more")
@@ -88,8 +95,9 @@ class TransposeConv(Windowed, Product):
         filters, _, _, depth = weights.require_axes("OHWI")
         if depth != channels:
             raise Invalid(f"{channels} input channels do not fit filters of depth {depth}")
-        if max(self.explicit_padding(x, weights)) >= 1 << 31:
-            raise Invalid("the padding is too large")
+        reached = (n * s + k for n, s, k in zip(x.shape[1:3], self.stride, self.span(x, weights), strict=True))
+        if max(*reached, *self.explicit_padding(x, weights).grow(*self.output_extent(x, weights))) >= _POSITIONS:
+            raise Invalid("the stride, dilation, padding or output size is too large")
         element = self.result_element(x, weights, bias, filters, 0)
         return element.tensor(batch, *self.output_extent(x, weights), filters)
 
@@ -127,8 +135,10 @@ class Pool2D(Windowed):
         return self.kernel
 
     def infer(self, x: TensorType) -> TensorType:
-        batch, _, _, channels = x.require_axes("NHWC")
+        batch, height, width, channels = x.require_axes("NHWC")
         require_real(x)
+        if self.kernel[0] > 2 * height + _SPARE_POOL_TAPS or self.kernel[1] > 2 * width + _SPARE_POOL_TAPS:
+            raise Invalid(f"the kernel {self.kernel} is far larger than the image")
         if x.quantization and self.statistic == "root_mean_square" and x.dtype.itemsize > 1:
             raise Invalid("quantized L2 pooling takes 8-bit input only")
         return output_element(x, self.output).tensor(batch, *self.output_extent(x), channels)

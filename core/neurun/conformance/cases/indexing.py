@@ -48,6 +48,9 @@ def scatter_nd(draw: Draw) -> Iterator[Case]:
         x = draw.input((4, 5, 17), kind)
         op = ops.ScatterND.model_validate({"combine": combine})
         yield Case(combine, op(x, given(places, "int32"), draw.input((4, 17), x.element)))
+    for combine in ("add", "mul"):
+        flags, op = draw.input((4, 5, 17), "bool"), ops.ScatterND.model_validate({"combine": combine})
+        yield Case(combine, op(flags, given(places, "int32"), draw.input((4, 17), "bool")))
     x = draw.input((4, 5))
     yield Case("wrap", ops.ScatterND(wrap=True)(x, given([[-1, -5], [0, 4]], "int64"), draw.input((2,))))
     yield Case("no_updates", ops.ScatterND()(x, draw.indices((0, 1), 0, 4), draw.input((0, 5))))

@@ -84,7 +84,7 @@ def _full(shape: Shape, stored: int, dtype: str, zero_point: int) -> Value:
 def extreme_quantization(draw: Draw) -> Iterator[Case]:
     """The largest products, which overflow 16-bit partial sums, and multipliers far from the usual."""
     extremes = (("uint8", 255, 0, 255, 0), ("uint8", 0, 255, 255, 0), ("int8", -128, 127, -128, 0))
-    for (op, shape, axis), (dtype, x_stored, x_zero, w_stored, w_zero) in product(_LAYERS, extremes):
+    for (op, shape, _), (dtype, x_stored, x_zero, w_stored, w_zero) in product(_LAYERS, extremes):
         x, weights = fed(_full(_IMAGE, x_stored, dtype, x_zero)), _full(shape, w_stored, dtype, w_zero)
         output = quantized(dtype, weights.type.size / 19 * 600, 128 if dtype == "uint8" else 0)
         yield Case(f"{x_stored}_times_{w_stored}", op.replace(output=output)(x, weights))

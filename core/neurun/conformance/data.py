@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from neurun.ir.types import Array, ElementType, Quantization, Shape, TensorType, integer_range, quantized
+from neurun.ir.types import Array, ElementType, Quantization, Shape, integer_range, quantized
 from neurun.ir.value import Value, constant
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class Draw:
         self.random = np.random.default_rng(zlib.crc32(seed.encode()))
 
     def choice(self, options: Sequence[T]) -> T:
-        return options[self.random.integers(len(options))]
+        return options[int(self.random.integers(len(options)))]
 
     def element(self, kind: Kind, reach: float = _REACH) -> ElementType:
         """A quantized kind gets a scale that covers about `reach` either side of zero, and an off-centre zero."""
@@ -111,4 +111,4 @@ class Draw:
 
 def fed(value: Value) -> Value:
     """A constant's contents as an input, which the backend learns only at run time."""
-    return Input(TensorType(value.element, value.shape), sample=value.known())
+    return Input(value.type, sample=value.known())

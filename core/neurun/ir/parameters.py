@@ -26,5 +26,7 @@ def faults(error: ValidationError) -> str:
     described = []
     for fault in error.errors():
         field = ".".join(map(str, fault["loc"]))
-        described.append(f"{field} is missing" if fault["type"] == "missing" else f"{field}={fault['input']!r}: {fault['msg']}")
+        described.append(
+            f"{field} is missing" if fault["type"] == "missing" else f"{field}={fault['input']!r}: {fault['msg']}"
+        )
     return ", ".join(described)

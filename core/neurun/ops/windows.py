@@ -14,7 +14,6 @@ from neurun.ops.accumulation import Accumulation, Statistic, accumulation
 from neurun.ops.checks import Bounds, Extent, Size, output_element, require_real
 from neurun.ops.products import Product
 
-
 # Positions within an image, padding included, fit an int32.
 _POSITIONS = 1 << 31
 

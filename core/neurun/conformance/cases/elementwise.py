@@ -22,7 +22,12 @@ _FLOAT_EDGES = np.array([*_SIZES, *np.negative(_SIZES), -0.0, np.nan])
 _PAIRED_FLOATS = np.array([0, 0.5, -0.5, 1, -1, 2, -2, 3, -3, 7.25, np.inf, -np.inf, np.nan])
 
 
-def _integer_edges(dtype: str) -> Array:
+def _edges(dtype: str, floats: Array) -> Array:
+    if dtype == "bool":
+        return np.array([False, True])
+    if dtype.startswith("float"):
+        with np.errstate(over="ignore"):
+            return floats.astype(dtype)
     low, high = integer_range(np.dtype(dtype))
     bits = 8 * np.dtype(dtype).itemsize
     near = (0, 1, -1, 2, -2, 3, 7, -7, bits - 1, bits, 64, 100, low, low + 1, high - 1, high, high // 2 + 1)
@@ -33,9 +38,7 @@ def _unary_input(draw: Draw, kind: str) -> Value:
     element = draw.element(kind)
     if element.quantization:
         return given(every_value(element.dtype)[:: 1 if element.dtype.itemsize == 1 else 37], element)
-    edges = _FLOAT_EDGES if element.dtype.kind == "f" else [] if kind == "bool" else _integer_edges(kind)
-    with np.errstate(over="ignore"):
-        return given(np.concatenate([np.asarray(edges, kind), draw.array((100,), element)]), element)
+    return given(np.concatenate([_edges(kind, _FLOAT_EDGES), draw.array((100,), element)]), element)
 
 
 def _binary_inputs(draw: Draw, kind: str) -> tuple[Value, Value]:
@@ -45,9 +48,7 @@ def _binary_inputs(draw: Draw, kind: str) -> tuple[Value, Value]:
         low, high = integer_range(a.dtype)
         left, right = (np.array([low, high, e.zero_point, e.zero_point + 1]) for e in (a, b))
     else:
-        left = right = (
-            _PAIRED_FLOATS if a.dtype.kind == "f" else np.arange(2) if kind == "bool" else _integer_edges(kind)
-        )
+        left = right = _edges(kind, _PAIRED_FLOATS)
     first, second = (
         given(np.concatenate([edges.ravel().astype(e.dtype), draw.array((130,), e)]), e)
         for edges, e in zip(np.meshgrid(left, right), (a, b), strict=True)

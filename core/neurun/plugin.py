@@ -20,7 +20,8 @@ from neurun.compiler.fusion import Group, group_nodes
 from neurun.compiler.memory_plan import MemoryPlan, plan_memory
 from neurun.compiler.rewriting import Rewrite, Uses, rewrite_graph
 from neurun.compiler.validator import OperationValidator, Rule
-from neurun.hooks import INTERFACE_VERSION, CustomOperator, hookimpl
+from neurun.disk_cache import DiskCache
+from neurun.hooks import INTERFACE_VERSION, CustomOperator, VectorReader, hookimpl
 from neurun.ir.graph import Graph, Node, State, unique_names
 from neurun.ir.operation import Composite, Operation, Results, defer
 from neurun.ir.types import UNKNOWN, Array, DType, Shape, TensorType, integer_range
@@ -30,9 +31,9 @@ from neurun.registry import Registry, installed
 
 __all__ = [
     "HOST", "INTERFACE_VERSION", "UNKNOWN", "Array", "Backend", "BackendOptions", "Buffers", "Call", "Composite",
-    "CustomOperator", "DType", "Declined", "DirectStep", "Graph", "Group", "Loader", "Memory", "MemoryPlan",
-    "ModelFile", "Node", "Operation", "OperationValidator", "ProfiledStep", "Registry", "Results", "Rewrite", "Rule",
-    "Shape", "Stage", "StageGenerator", "State", "Step", "TensorType", "Uses", "Value", "aligned_bytes", "defer",
-    "derive", "group_nodes", "hookimpl", "installed", "integer_range", "plan_memory", "rewrite_graph",
-    "unique_names",
+    "CustomOperator", "DType", "Declined", "DirectStep", "DiskCache", "Graph", "Group", "Loader", "Memory",
+    "MemoryPlan", "ModelFile", "Node", "Operation", "OperationValidator", "ProfiledStep", "Registry", "Results",
+    "Rewrite", "Rule", "Shape", "Stage", "StageGenerator", "State", "Step", "TensorType", "Uses", "Value",
+    "VectorReader", "aligned_bytes", "defer", "derive", "group_nodes", "hookimpl", "installed", "integer_range",
+    "plan_memory", "rewrite_graph", "unique_names",
 ]  # fmt: skip

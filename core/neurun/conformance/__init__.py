@@ -4,12 +4,12 @@ from neurun.conformance.case import Case, Family, family
 from neurun.conformance.data import Draw, given
 from neurun.conformance.isolation import Runner
 from neurun.conformance.known_failures import KnownFailures
-from neurun.conformance.results import Check, Result, Status
+from neurun.conformance.results import Check, Result, Status, Wrong
 from neurun.conformance.subject import Subject
 from neurun.conformance.suite import all_cases, select
 from neurun.conformance.tolerances import Tolerance
 
 __all__ = [
     "Case", "Check", "Draw", "Family", "KnownFailures", "Result", "Runner", "Status", "Subject", "Tolerance",
-    "all_cases", "family", "given", "select",
+    "Wrong", "all_cases", "family", "given", "select",
 ]  # fmt: skip

@@ -33,13 +33,17 @@ class NonMaxSuppression(Operation):
         return TensorType("int32", None), TensorType("int32", None)
 
     def suppresses(self) -> Formula:
-        """From the four coordinates of one box and the four of another. Empty boxes overlap nothing."""
-        a, b = ([operand(first + i, "float32") for i in range(4)] for first in (0, 4))
+        """Whether the `overlap` of two boxes is too great."""
+        return Formula.of(overlap() > self.iou_threshold)
 
-        def shared(axis: int) -> Expr:
-            return (a[axis + 2].apply("min", b[axis + 2]) - a[axis].apply("max", b[axis])).clamp(0, math.inf)
 
-        area_a, area_b = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
-        common = shared(0) * shared(1)
-        overlap = select((area_a > 0) & (area_b > 0), common / (area_a + area_b - common), 0)
-        return Formula.of(overlap > self.iou_threshold)
+def overlap() -> Expr:
+    """Intersection over union, from the four coordinates of one box and the four of another; 0 for an empty box."""
+    a, b = ([operand(first + i, "float32") for i in range(4)] for first in (0, 4))
+
+    def shared(axis: int) -> Expr:
+        return (a[axis + 2].apply("min", b[axis + 2]) - a[axis].apply("max", b[axis])).clamp(0, math.inf)
+
+    area_a, area_b = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
+    common = shared(0) * shared(1)
+    return select((area_a > 0) & (area_b > 0), common / (area_a + area_b - common), 0)

@@ -88,6 +88,34 @@ def strided_slice(
     return reshape(slice_axes(x, cuts), (*shape, *x.shape[axis:]))
 
 
+def pad_axes(x: Value, amounts: Mapping[int, tuple[int, int]], value: float | None = None) -> Value:
+    """Constant padding (before, after) along the given axes. A negative amount crops."""
+    margins = [amounts.get(axis, (0, 0)) for axis in range(x.rank)]
+    x = ops.Pad(amounts=tuple((max(before, 0), max(after, 0)) for before, after in margins), value=value)(x)
+    cuts = {axis: slice(max(-before, 0), after if after < 0 else None) for axis, (before, after) in enumerate(margins)}
+    return slice_axes(x, cuts)
+
+
+def spread(x: Value, steps: Mapping[int, int], value: float | None = None) -> Value:
+    """The elements along each given axis set `step` apart, with padding between them."""
+    for axis, step in steps.items():
+        if step < 1:
+            raise Invalid(f"elements cannot be {step} apart")
+        if step > 1 and (extent := x.shape[axis]):
+            padded = pad_axes(expand_dims(x, axis + 1), {axis + 1: (0, step - 1)}, value)
+            joined = reshape(padded, (*x.shape[:axis], extent * step, *x.shape[axis + 1 :]))
+            x = slice_axes(joined, {axis: slice(1 - step)})
+    return x
+
+
+def windows(x: Value, axis: int, size: int, stride: int = 1, dilation: int = 1) -> Value:
+    """`axis` becomes two: each position of a sliding window, and the elements within it."""
+    if min(size, stride, dilation) < 1 or max(stride, dilation) >= 1 << 31:
+        raise Invalid(f"a window cannot have size {size}, stride {stride} and dilation {dilation}")
+    count = max((x.shape[axis] - (size - 1) * dilation - 1) // stride + 1, 0)
+    return ops.Gather(axis=axis)(x, reshape(arange(count) * stride, (count, 1)) + arange(size) * dilation)
+
+
 def trim(x: Value, count: Value, axis: int = 0) -> Value:
     """The first `count` entries along an axis, where the run computes `count`."""
 

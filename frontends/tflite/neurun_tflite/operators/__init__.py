@@ -1,9 +1,11 @@
 """The meaning of each .tflite operator in core operations. Importing a module registers its operators."""
 
-from neurun_tflite.operators import convolutions, elementwise, indexing, products, reductions, shapes, signal
+import importlib
+import pkgutil
+
 from neurun_tflite.operators.lowering import BUILTINS, CUSTOM, Lowering
 
-__all__ = [
-    "BUILTINS", "CUSTOM", "Lowering", "convolutions", "elementwise", "indexing", "products", "reductions", "shapes",
-    "signal",
-]  # fmt: skip
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["BUILTINS", "CUSTOM", "Lowering"]

@@ -6,6 +6,8 @@ from typing import Any
 
 from neurun import Value, ops
 from neurun.errors import Invalid
+from neurun.recipes import volumes
+from neurun.recipes.basic import transpose
 from neurun_tflite.operators.lowering import operator
 from neurun_tflite.operators.operands import fused_clamp, integers, padding
 from neurun_tflite.operators.products import product_inputs
@@ -39,6 +41,39 @@ def depthwise_conv_2d(use: Use, x: Value, weights: Value, bias: Value | None = N
 def transpose_conv(use: Use, shape: Value, weights: Value, x: Value, bias: Value | None = None) -> Value:
     _, height, width, _ = integers(shape, 4)
     return ops.TransposeConv(output_size=(height, width), **_window(use))(*product_inputs(x, weights, bias))
+
+
+def _depth_padding(use: Use, size: int, taps: int) -> tuple[int, int]:
+    stride, dilation = use.options["StrideD"], use.options["DilationDFactor"]
+    if min(stride, dilation) < 1:
+        raise Invalid(f"the depth cannot have stride {stride} and dilation {dilation}")
+    amounts = padding(use).resolve((size, 1), ((taps - 1) * dilation + 1, 1), (stride, 1))
+    return amounts.top, amounts.bottom
+
+
+@operator("CONV_3D")
+def conv_3d(use: Use, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    depth, taps = x.type.require_axes("NDHWC")[1], weights.type.require_axes("DHWIO")[0]
+    return volumes.conv_3d(
+        ops.Conv2D(**_window(use)),
+        *product_inputs(x, transpose(weights, (4, 0, 1, 2, 3)), bias),
+        stride=use.options["StrideD"],
+        dilation=use.options["DilationDFactor"],
+        padding=_depth_padding(use, depth, taps),
+    )
+
+
+@operator("CONV_3D_TRANSPOSE")
+def conv_3d_transpose(use: Use, shape: Value, weights: Value, x: Value, bias: Value | None = None) -> Value:
+    (_, depth, height, width, _), taps = integers(shape, 5), weights.type.require_axes("DHWOI")[0]
+    return volumes.transpose_conv_3d(
+        ops.TransposeConv(output_size=(height, width), **_window(use)),
+        *product_inputs(x, transpose(weights, (3, 0, 1, 2, 4)), bias),
+        stride=use.options["StrideD"],
+        dilation=use.options["DilationDFactor"],
+        front=_depth_padding(use, depth, taps)[0],
+        size=depth,
+    )
 
 
 @operator(*_POOLS)

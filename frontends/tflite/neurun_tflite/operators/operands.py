@@ -15,7 +15,7 @@ from neurun_tflite.records import Use
 T = TypeVar("T")
 
 _LONGEST_PARAMETER = 1 << 16
-_CLAMPS = {0: None, 1: ops.RELU, 2: ops.RELU1, 3: ops.RELU6}
+CLAMPS = {0: None, 1: ops.RELU, 2: ops.RELU1, 3: ops.RELU6}
 _PADDINGS = {0: Padding.same(), 1: Padding.valid()}
 
 
@@ -56,7 +56,7 @@ def choice(use: Use, key: str, meanings: Mapping[int, T]) -> T:
 
 
 def fused_clamp(use: Use) -> tuple[float, float] | None:
-    return choice(use, "FusedActivationFunction", _CLAMPS)
+    return choice(use, "FusedActivationFunction", CLAMPS)
 
 
 def padding(use: Use) -> Padding:

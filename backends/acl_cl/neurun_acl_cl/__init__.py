@@ -1,0 +1,50 @@
+"""The OpenCL backend. It keeps a whole run of nodes on the device, as kernels generated for their shapes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from neurun.errors import BackendError
+from neurun.plugin import Backend, BackendOptions, Graph, Node, Stage, hookimpl
+
+NEURUN_INTERFACE = 1
+
+
+class OpenClOptions(BackendOptions):
+    device: int | str | None = None
+    """A number from `neurun backends`, or part of a device's name. By default, the largest GPU."""
+    float16: bool = False
+    """Compute float convolutions and matrix products in float16, where the device can."""
+    autotune: bool = False
+    """Time several forms of each kernel, once for each device and driver, and use the fastest."""
+
+
+class OpenCl(Backend):
+    name = "acl_cl"
+    Options = OpenClOptions
+
+    def __init__(self, options: OpenClOptions, threads: int) -> None:
+        super().__init__(options, threads)
+        try:
+            from neurun_acl_cl.engine import Engine
+        except ImportError as error:
+            raise BackendError(f"acl_cl cannot load pyopencl ({error})", "install pyopencl and a driver") from error
+        self._engine = Engine(options.device, options.float16, options.autotune)
+        self.memory = self._engine.memory
+
+    def claim(self, node: Node) -> Any:
+        return self._engine.claim(node)
+
+    def fuse(self, partition: Graph) -> Stage:
+        return self._engine.compile(partition)
+
+    def describe(self) -> str:
+        return self._engine.describe()
+
+    def close(self) -> None:
+        self._engine.memory.close()
+
+
+@hookimpl
+def neurun_backends() -> list[type[Backend]]:
+    return [OpenCl]

@@ -1,0 +1,1 @@
+"""Writing OpenCL C. Nothing here touches a device."""

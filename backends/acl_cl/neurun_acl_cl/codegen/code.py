@@ -1,0 +1,232 @@
+"""The text of one kernel as it is written, and the tensors that it reads and writes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from neurun import constant
+from neurun.formulas.expression import Formula, Term
+from neurun.plugin import Array, DType, TensorType, Value
+from neurun_acl_cl.codegen.dialect import c_type, lanes_of, literal, spell, vector_of, vector_type
+from neurun_acl_cl.codegen.index import ALWAYS, NEVER, Index, ceil_div
+from neurun_acl_cl.codegen.traits import Traits
+
+Lanes = list[str]
+"""C expressions for neighbouring elements."""
+
+Compute = Callable[["Code", Index, int], Lanes]
+"""Writes the code for so many elements from a flat index on. They lie in one row, and the index is aligned."""
+
+GROUP_SIZE = 128
+_LONGEST_INDEX = 160
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """Constants rearranged for a kernel. They are made only if the device does not hold them yet."""
+
+    dtype: DType
+    recipe: Hashable
+    sources: Sequence[Array]
+    make: Callable[[], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class IndexCheck:
+    """Three longs in which a kernel reports a bad index: whether there was one, the index and the extent."""
+
+    node: str
+    dtype: DType = np.dtype("int64")  # noqa: RUF009
+
+
+Argument = Value | Packed | IndexCheck
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """`source` lacks the function's head, up to its parameters, so that equal kernels have equal text."""
+
+    source: str
+    arguments: tuple[Argument, ...]
+    groups: int
+    group_size: int
+
+
+class Code:
+    """`views` maps a value to the one whose buffer holds its bytes. `inlined` values are computed where read."""
+
+    def __init__(self, traits: Traits, views: Mapping[Value, Value], inlined: Mapping[Value, Compute]) -> None:
+        self.traits, self._views, self._inlined = traits, dict(views), inlined
+        self._lines: list[str] = []
+        self._declarations: list[str] = []
+        self._arguments: dict[Argument, str] = {}
+        self._written: set[Argument] = set()
+        self._tables: dict[tuple[DType, bytes], Value] = {}
+        self._serials = itertools.count()
+        self._depth = 1
+        self._groups = self._group_size = 1
+
+    def launch(self, groups: int, group_size: int) -> tuple[Index, Index]:
+        """Sets the kernel's size, and gives the numbers of the work-group and of the work-item in it."""
+        self._groups, self._group_size = groups, group_size
+        self.line("const int group = get_group_id(0), item = get_local_id(0);")
+        return Index.of("group", 0, groups - 1), Index.of("item", 0, group_size - 1)
+
+    def launch_items(self, count: int) -> Index:
+        """One work-item for each number below `count`."""
+        size = min(GROUP_SIZE, self.traits.group_limit)
+        group, item = self.launch(ceil_div(count, size), size)
+        self.line(f"const int task = {group * size + item};")
+        if count % size:
+            self.line(f"if (task >= {count}) return;")
+        return Index.of("task", 0, count - 1)
+
+    def kernel(self) -> Kernel:
+        parameters = (
+            f"global {'' if argument in self._written else 'const '}{c_type(argument.dtype)}* restrict {name}"
+            for argument, name in self._arguments.items()
+        )
+        source = "\n".join([f"({', '.join(parameters)}) {{", *self._declarations, *self._lines, "}\n"])
+        return Kernel(source, tuple(self._arguments), self._groups, self._group_size)
+
+    def line(self, text: str) -> None:
+        self._lines.append("  " * self._depth + text)
+
+    def name(self, stem: str = "v") -> str:
+        return f"{stem}{next(self._serials)}"
+
+    def let(self, type_name: str, expression: str) -> str:
+        name = self.name()
+        self.line(f"{type_name} {name} = {expression};")
+        return name
+
+    def variables(self, dtype: DTypeLike, initial: float | np.generic, count: int) -> Lanes:
+        return [self.let(c_type(dtype), literal(initial, dtype)) for _ in range(count)]
+
+    def assign(self, variables: Lanes, lanes: Lanes) -> None:
+        self.line(" ".join(f"{variable} = {lane};" for variable, lane in zip(variables, lanes, strict=True)))
+
+    def local_array(self, type_name: str, size: int) -> str:
+        name = self.name("shared")
+        self._declarations.append(f"  local {type_name} {name}[{size}];")
+        return name
+
+    def barrier(self) -> None:
+        self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(f"{head} {{")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    @contextmanager
+    def when(self, condition: str) -> Iterator[None]:
+        with self.block("" if condition == ALWAYS else f"if ({condition})"):
+            yield
+
+    @contextmanager
+    def loop(self, count: int, unroll: int | None = None) -> Iterator[Index]:
+        """By default it is unrolled fully, so that arrays indexed by it can live in registers."""
+        counter = self.name("i")
+        if count > 1:
+            self.line("#pragma unroll" if unroll is None or unroll >= count else f"#pragma unroll {unroll}")
+        with self.block(f"for (int {counter} = 0; {counter} < {count}; {counter}++)" if count > 1 else ""):
+            yield Index.of(counter, 0, count - 1)
+
+    def stored(self, source: Argument) -> bool:
+        return source not in self._inlined
+
+    def reinterpret(self, value: Value, dtype: DType) -> Value:
+        """A stored value's bytes as other elements."""
+        view = Value(TensorType(dtype, [value.type.nbytes // dtype.itemsize]))
+        self._views[view] = self._views.get(value, value)
+        return view
+
+    def pointer(self, source: Argument, type_name: str, writing: bool = False) -> str:
+        holder = self._views.get(source, source) if isinstance(source, Value) else source
+        name = self._arguments.setdefault(holder, f"p{len(self._arguments)}")
+        if writing:
+            self._written.add(holder)
+        if type_name == c_type(holder.dtype):
+            return name
+        return f"((global {'' if writing else 'const '}{type_name}*){name})"
+
+    def table(self, array: Array) -> Value:
+        return self._tables.setdefault((array.dtype, array.tobytes()), constant(array.ravel()))
+
+    def read(self, source: Argument, index: Index, width: int = 1) -> Lanes:
+        """`width` elements from a flat index on, in as few accesses as their alignment allows."""
+        run = math.gcd(width, index.alignment, 16)
+        if isinstance(source, Value) and source in self._inlined:
+            run = math.gcd(run, row_length(source), 4)
+            compute, index = self._inlined[source], self._shortened(index)
+            return [lane for start in range(0, width, run) for lane in compute(self, index + start, run)]
+        scalar = c_type(source.dtype)
+        vector, unit = vector_type(scalar, run), _access_type(source.dtype, run)
+        loads = (f"{self.pointer(source, unit)}[{(index + start) // run}]" for start in range(0, width, run))
+        loads = (load if unit == vector else f"as_{vector}({load})" for load in loads)
+        return [lane for load in loads for lane in lanes_of(self.let(vector, load), run)]
+
+    def read_where(self, condition: str, source: Argument, index: Index, width: int, fill: float | np.generic) -> Lanes:
+        if condition == ALWAYS:
+            return self.read(source, index, width)
+        lanes = self.variables(source.dtype, fill, width)
+        if condition != NEVER:
+            with self.when(condition):
+                self.assign(lanes, self.read(source, index, width))
+        return lanes
+
+    def read_index(self, table: Array, position: Index) -> Index:
+        (entry,) = self.read(self.table(table.astype(np.int32)), position)
+        return Index.of(entry, int(table.min()), int(table.max()))
+
+    def write(self, value: Value, index: Index, lanes: Lanes) -> None:
+        run = math.gcd(len(lanes), index.alignment, 16)
+        scalar, unit = c_type(value.dtype), _access_type(value.dtype, run)
+        for start in range(0, len(lanes), run):
+            target = f"{self.pointer(value, unit, writing=True)}[{(index + start) // run}]"
+            self.line(f"{target} = as_{unit}({vector_of(scalar, lanes[start : start + run])});")
+
+    def apply(self, formula: Formula, *operands: Lanes) -> Lanes:
+        """`formula` on each lane. An operand of one lane serves them all."""
+        width = max(map(len, operands), default=1)
+        return [self._render(formula, [lanes[i % len(lanes)] for lanes in operands]) for i in range(width)]
+
+    def _render(self, formula: Formula, operands: Lanes) -> str:
+        def render_term(term: Term, arguments: Lanes) -> str:
+            name = c_type(term.dtype)
+            if term.primitive == "const":
+                return literal(term.payload, term.dtype)
+            if term.primitive == "lookup":
+                table = self.table(np.frombuffer(term.payload, term.dtype))
+                return self.let(name, f"{self.pointer(table, name)}[{arguments[0]}]")
+            return self.let(name, spell(term, arguments, formula.terms[term.arguments[0]].dtype))
+
+        return formula.render(operands, render_term)
+
+    def _shortened(self, index: Index) -> Index:
+        """Each level of inlining repeats the text of an index, so a long one gets a name."""
+        if len(str(index)) <= _LONGEST_INDEX:
+            return index
+        unit = index.alignment
+        return Index.of(self.let("int", str(index // unit)), index.low // unit, index.high // unit) * unit
+
+
+def row_length(value: Value) -> int:
+    return value.shape[-1] if value.rank else 1
+
+
+def _access_type(dtype: DType, count: int) -> str:
+    """Narrow elements move as whole words: some compilers split a vector of bytes into single accesses."""
+    size = dtype.itemsize * count
+    return vector_type("uint", size // 4) if dtype.itemsize < 4 <= size else vector_type(c_type(dtype), count)

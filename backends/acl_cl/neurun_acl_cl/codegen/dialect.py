@@ -1,0 +1,165 @@
+"""OpenCL C's spelling of types, numbers and the primitives of formulas."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from neurun.formulas.expression import Term
+from neurun.plugin import DType, integer_range
+from neurun_acl_cl.codegen.traits import Traits
+
+# A float16 element is held as its bits, which needs no extension: formulas only convert it.
+_TYPES = {
+    "b1": "uchar", "i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort", "i4": "int", "u4": "uint",
+    "i8": "long", "u8": "ulong", "f2": "ushort", "f4": "float", "f8": "double",
+}  # fmt: skip
+
+_COMMON = """\
+#pragma OPENCL FP_CONTRACT OFF
+#define quotient(a, b) ((int)((uint)(a) / (uint)(b)))
+#define modulo(a, b) ((int)((uint)(a) % (uint)(b)))
+float from_half(ushort bits) { return vload_half(0, (const half*)&bits); }
+#define TO_HALF(T) ushort T##_to_half(T x) { ushort bits; vstore_half_rte(x, 0, (half*)&bits); return bits; }
+TO_HALF(float)
+#define EXACT(T) \\
+    T T##_mul(T a, T b) { return a * b; } \\
+    T T##_min(T a, T b) { return a < b || a != a ? a : b; } \\
+    T T##_max(T a, T b) { return a > b || a != a ? a : b; }
+"""
+
+_FLOAT64 = """\
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+TO_HALF(double)
+EXACT(double)
+"""
+
+_PORTABLE = """\
+EXACT(float)
+#define DOT(T) uint T##_dot(uint x, uint w, uint sum) { \\
+    int4 p = convert_int4(as_##T##4(x)) * convert_int4(as_char4(w)); \\
+    return sum + (uint)(p.x + p.y + p.z + p.w); }
+DOT(char)
+DOT(uchar)
+"""
+
+# NVIDIA's assembler contracts a multiplication unless it names a rounding mode.
+_PTX = """\
+float float_mul(float a, float b) { asm("mul.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+uint char_dot(uint x, uint w, uint s) { asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(s) : "r"(x), "r"(w)); return s; }
+uint uchar_dot(uint x, uint w, uint s) { asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(s) : "r"(x), "r"(w)); return s; }
+#if PTX >= 80
+float float_min(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+float float_max(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#else
+float float_min(float a, float b) { return a < b || a != a ? a : b; }
+float float_max(float a, float b) { return a > b || a != a ? a : b; }
+#endif
+"""
+
+
+def prelude(traits: Traits) -> str:
+    """What every program starts with."""
+    parts = [_COMMON, f"#define PTX {traits.ptx}\n{_PTX}" if traits.ptx else _PORTABLE]
+    if traits.float64:
+        parts.append(_FLOAT64)
+    if traits.float16:
+        parts.append("#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n")
+    return "".join(parts)
+
+
+def c_type(dtype: DTypeLike) -> str:
+    return _TYPES[np.dtype(dtype).str[1:]]
+
+
+def vector_type(scalar: str, width: int) -> str:
+    return f"{scalar}{width}" if width > 1 else scalar
+
+
+def lanes_of(vector: str, width: int) -> list[str]:
+    return [f"{vector}.s{lane:x}" for lane in range(width)] if width > 1 else [vector]
+
+
+def vector_of(scalar: str, lanes: Sequence[str]) -> str:
+    return f"({vector_type(scalar, len(lanes))})({', '.join(lanes)})"
+
+
+def literal(number: float | np.generic, dtype: DTypeLike) -> str:
+    with np.errstate(over="ignore"):
+        value = np.asarray(number, dtype)
+    if value.dtype.kind != "f" or value.dtype == "float16":
+        bits = int(value.view(f"u{value.itemsize}"))
+        return f"({c_type(dtype)}){bits}{'UL' if value.itemsize == 8 else 'U'}"
+    if not math.isfinite(value):
+        return f"({c_type(dtype)})({'NAN' if math.isnan(value) else '-INFINITY' if value < 0 else 'INFINITY'})"
+    return f"({float(value).hex()}{'f' if value.itemsize == 4 else ''})"
+
+
+_OPERATORS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
+    "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>",
+}  # fmt: skip
+_RENAMED = {"round": "rint", "abs": "fabs", "muladd": "mad"}
+
+
+def spell(term: Term, arguments: Sequence[str], source: DType) -> str:
+    """An expression to assign to a variable of the term's type. `source` is the first argument's dtype."""
+    name, kind, x = c_type(term.dtype), term.dtype.kind, arguments[0]
+    match term.primitive:
+        case "cast":
+            return _cast(x, source, term.dtype)
+        case "bitcast":
+            return f"as_{name}({x})"
+        case "narrow":
+            return x
+        case "select":
+            return "{} ? {} : {}".format(*arguments)
+        case "not":
+            return f"!{x}" if kind == "b" else f"~{x}"
+        case "clamp":
+            for function, bound, unbounded in zip(("max", "min"), term.payload, (-math.inf, math.inf), strict=True):
+                x = x if bound == unbounded else f"{name}_{function}({x}, {literal(bound, term.dtype)})"
+            return x
+        case "round_into":
+            low, high = (literal(bound, source) for bound in term.payload)
+            return f"convert_int_rte(fmin(fmax({x}, {low}), {high}))"
+        case "add" | "sub" | "mul" | "shl" | "neg" | "muladd" if kind != "f":
+            return _wrapping(term, arguments)
+        case "min" | "max" if kind != "f":
+            return f"{x} {'<' if term.primitive == 'min' else '>'} {arguments[1]} ? {x} : {arguments[1]}"
+        case "abs" if kind != "f":
+            return f"{x} < 0 ? {_wrapping(term._replace(primitive='neg'), arguments)} : {x}"
+        case "mul" | "min" | "max":
+            return f"{name}_{term.primitive}({x}, {arguments[1]})"
+        case "neg":
+            return f"-{x}"
+        case "sigmoid":
+            return f"1 / (1 + exp(-{x}))"
+        case primitive if primitive in _OPERATORS:
+            return f"{x} {_OPERATORS[primitive]} {arguments[1]}"
+    return f"{_RENAMED.get(term.primitive, term.primitive)}({', '.join(arguments)})"
+
+
+def _wrapping(term: Term, arguments: Sequence[str]) -> str:
+    """Signed overflow is undefined in C, so integers are computed unsigned."""
+    unsigned = [f"({'ulong' if term.dtype.itemsize == 8 else 'uint'}){argument}" for argument in arguments]
+    pattern = {"neg": "-{}", "muladd": "{} * {} + {}"}.get(term.primitive) or f"{{}} {_OPERATORS[term.primitive]} {{}}"
+    return f"({c_type(term.dtype)})({pattern.format(*unsigned)})"
+
+
+def _cast(x: str, source: DType, target: DType) -> str:
+    if source == "float16":
+        x, source = f"from_half({x})", np.dtype("float32")
+    if target.kind == "b":
+        return f"{x} != 0"
+    if target == "float16":
+        return f"{'double' if source == 'float64' else 'float'}_to_half({x})"
+    converted = f"({c_type(target)}){x}"
+    if source.kind != "f" or target.kind == "f":
+        return converted
+    # The saturating built-ins may give anything for NaN.
+    low, high = (f"{literal(bound, source)} ? {literal(bound, target)}" for bound in integer_range(target))
+    return f"{x} != {x} ? 0 : {x} <= {low} : {x} >= {high} : {converted}"

@@ -1,0 +1,18 @@
+"""What generated code may assume of a device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Traits:
+    units: int
+    """Compute units."""
+    group_limit: int
+    """Work-items in a work-group."""
+    local_bytes: int
+    gpu: bool = True
+    float64: bool = False
+    float16: bool = False
+    """Whether sums of float products are computed in float16."""
+    ptx: int = 0
+    """An NVIDIA device's compute capability, such as 90; code may then hold inline PTX."""

@@ -1,0 +1,98 @@
+"""Finding OpenCL devices, and reading what each can do."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import pyopencl as cl
+
+from neurun.errors import BackendError
+from neurun_acl_cl.codegen.traits import Traits
+from neurun_acl_cl.driver import calling
+
+_ABSENT = (cl.status_code.PLATFORM_NOT_FOUND_KHR, cl.status_code.DEVICE_NOT_FOUND)
+_LARGEST_GROUP = 256
+# Drivers keep a little local memory for themselves.
+_RESERVED_LOCAL_BYTES = 64
+_DP4A = 61
+
+
+def all_devices() -> list[cl.Device]:
+    devices: list[cl.Device] = []
+    with calling("list its devices"):
+        try:
+            for platform in cl.get_platforms():
+                devices += platform.get_devices()
+        except cl.Error as error:
+            if error.code not in _ABSENT:
+                raise
+        devices = [d for d in devices if d.available and d.compiler_available and d.endian_little]
+        usable = [device for device in devices if not _outdated_pocl(device)]
+    if usable:
+        return usable
+    if devices:
+        raise BackendError(
+            "the only OpenCL driver is a PoCL that is older than this processor and cannot compile for it",
+            "install your GPU's OpenCL driver, or a newer PoCL such as Debian's pocl-opencl-icd",
+        )
+    raise BackendError(
+        "no OpenCL driver with a usable device is installed",
+        "install your GPU's OpenCL driver, or `pip install 'pyopencl[pocl]'` for one that runs on the CPU",
+    )
+
+
+def _outdated_pocl(device: cl.Device) -> bool:
+    """PoCL calls an x86 processor that its LLVM does not know 'generic', and then fails every build."""
+    return "PoCL" in device.version and "x86_64" in device.version and device.version.endswith("-generic")
+
+
+def is_gpu(device: cl.Device) -> bool:
+    return bool(device.type & cl.device_type.GPU)
+
+
+def label(device: cl.Device) -> str:
+    kind = "GPU" if is_gpu(device) else "CPU" if device.type & cl.device_type.CPU else "accelerator"
+    return f"{device.name.strip()} ({kind}, {device.platform.name.strip()})"
+
+
+def listing(devices: list[cl.Device], chosen: cl.Device | None = None) -> str:
+    return "; ".join(f"device {i}: {label(d)}{' [in use]' if d is chosen else ''}" for i, d in enumerate(devices))
+
+
+def choose(devices: list[cl.Device], wanted: int | str | None) -> cl.Device:
+    """By default a GPU, and one with memory of its own before one that shares the host's."""
+    text = "" if wanted is None else str(wanted).strip().lower()
+    if text in map(str, range(len(devices))):
+        return devices[int(text)]
+    # A short number is a position, never part of a name.
+    numbered = text.lstrip("-").isdigit() and len(text) < 3
+    matching = [] if numbered else [device for device in devices if text in label(device).lower()]
+    if not matching:
+        raise BackendError(f"there is no OpenCL device {wanted!r}", f"choose from {listing(devices)}")
+    return max(matching, key=lambda d: (is_gpu(d), not d.host_unified_memory, d.max_compute_units))
+
+
+@cache
+def context_of(device: cl.Device) -> cl.Context:
+    """One for the process: it is slow to make, and sessions share weights through it."""
+    return cl.Context([device])
+
+
+def identity(device: cl.Device) -> str:
+    """What compiled programs and tuning choices depend on."""
+    return "\n".join([device.platform.version, device.vendor, device.name, device.version, device.driver_version])
+
+
+def traits_of(device: cl.Device, float16: bool) -> Traits:
+    extensions, ptx = device.extensions.split(), 0
+    if "cl_nv_device_attribute_query" in extensions and device.platform.name == "NVIDIA CUDA":
+        ptx = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+    return Traits(
+        units=device.max_compute_units,
+        group_limit=min(device.max_work_group_size, device.max_work_item_sizes[0], _LARGEST_GROUP),
+        local_bytes=device.local_mem_size - _RESERVED_LOCAL_BYTES,
+        gpu=is_gpu(device),
+        float64="cl_khr_fp64" in extensions,
+        float16=float16 and "cl_khr_fp16" in extensions,
+        ptx=ptx if ptx >= _DP4A else 0,
+    )

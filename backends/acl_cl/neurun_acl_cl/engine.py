@@ -1,0 +1,59 @@
+"""One session's use of one device: which nodes it takes, and how a partition becomes a stage."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from neurun import ops
+from neurun.plugin import Declined, Graph, Node
+from neurun_acl_cl import devices
+from neurun_acl_cl.codegen.traits import Traits
+from neurun_acl_cl.driver import calling
+from neurun_acl_cl.kernels import heads
+from neurun_acl_cl.memory import DeviceMemory
+from neurun_acl_cl.programs import Program
+from neurun_acl_cl.scheduling import Launch, best_guess, schedule
+from neurun_acl_cl.steps import DeviceStage
+
+# OpenCL promises room for 128 pointers among a kernel's arguments.
+_MOST_INPUTS = 96
+# Indices are 32-bit, and tiles overhang.
+_MOST_ELEMENTS = 2**31 - 2**20
+
+
+class Engine:
+    def __init__(self, wanted: int | str | None, float16: bool, autotune: bool) -> None:
+        self._devices, self._autotune = devices.all_devices(), autotune
+        with calling("describe its devices"):
+            self._device = devices.choose(self._devices, wanted)
+            self.traits = devices.traits_of(self._device, float16)
+        self.memory = DeviceMemory(self._device)
+
+    def describe(self) -> str:
+        return devices.listing(self._devices, self._device)
+
+    def claim(self, node: Node) -> Declined | None:
+        if len(node.inputs) > _MOST_INPUTS:
+            return Declined(f"a kernel takes at most {_MOST_INPUTS} inputs")
+        for value in (*node.inputs, *node.outputs):
+            if not 0 < value.type.size <= _MOST_ELEMENTS:
+                return Declined(f"{value.type} is {'too large for 32-bit indices' if value.type.size else 'empty'}")
+            if value.dtype.kind == "c":
+                return Declined("complex numbers are not implemented")
+            if value.dtype == "float64" and not self.traits.float64:
+                return Declined(f"{self._device.name} has no float64 arithmetic", "convert to float32")
+        head = None if isinstance(node.op, ops.Elementwise) else heads(node, self.traits)
+        return head if isinstance(head, Declined) else None
+
+    def compile(self, partition: Graph) -> DeviceStage:
+        traits = self.traits
+        while True:
+            launches = self._schedule(partition, traits)
+            program = Program(self._device, traits, [launch.kernel for launch in launches])
+            refused = [launch.kernel.group_size for launch in launches if not program.fits(launch.kernel)]
+            if not refused:
+                return DeviceStage(partition, launches, program, self.memory)
+            traits = replace(traits, group_limit=max(refused) // 2)
+
+    def _schedule(self, partition: Graph, traits: Traits) -> list[Launch]:
+        return schedule(partition, traits, best_guess)

@@ -1,0 +1,165 @@
+"""The tiled matrix product behind every convolution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from neurun_acl_cl.codegen.code import Code, Lanes
+from neurun_acl_cl.codegen.dialect import lanes_of, vector_type
+from neurun_acl_cl.codegen.index import Index, all_of, ceil_div
+from neurun_acl_cl.kernels.head import Target
+from neurun_acl_cl.kernels.matrices import Words
+from neurun_acl_cl.kernels.tilings import Tiling
+
+
+@dataclass(frozen=True)
+class _Panel:
+    """One step's part of an operand, which the work-group copies into local memory."""
+
+    start: int
+    height: int
+    width: int
+    pitch: int
+    read: Callable[[Index, Index, Index], str]
+    """From the step, a row and a column of the panel to a vector."""
+
+    def place(self, row: Index, column: Index) -> Index:
+        return row * self.pitch + column + self.start
+
+
+class _Gemm:
+    def __init__(self, words: Words, tiling: Tiling, target: Target, code: Code) -> None:
+        self.words, self.tiling, self.target, self.code = words, tiling, target, code
+        self.matrices, self.vector = words.matrices, f"{words.type}4"
+        t, m = tiling, words.matrices
+        tiles = (m.batches, ceil_div(m.rows, t.height), ceil_div(words.vectors, t.width))
+        group, self.item = code.launch(math.prod(tiles), t.items)
+        self.batch, tile_row, tile_column = group.unravel(tiles)
+        self.top, self.left = tile_row * t.height, tile_column * t.width
+        # Without staging, neighbouring work-items read neighbouring chunks of a row.
+        if t.staged:
+            self.slice, down, across = self.item.unravel((t.slices, t.down, t.across))
+        else:
+            down, self.slice, across = self.item.unravel((t.down, t.slices, t.across))
+        self.rows = [down + i * t.down for i in range(t.rows)]
+        self.columns = [across + j * t.across for j in range(t.vectors)]
+        self.steps = ceil_div(words.chunks, t.depth)
+        self.totals = [[code.let(self.vector, "0") for _ in self.columns] for _ in self.rows]
+        self.row_totals = [code.let(words.type, "0") for _ in self.rows]
+        size = t.local_vectors(self.steps)
+        self.scratch = code.local_array(self.vector, size) if size else ""
+
+    def write(self) -> None:
+        if self.tiling.staged:
+            self._multiply_staged()
+        else:
+            with self.code.loop(self.steps, 1) as step:
+                self._multiply(step, self._read_input, self._read_weights)
+        for totals, row_total in zip(self.totals, self.row_totals, strict=True):
+            for total, column in zip(totals, self.columns, strict=True):
+                self.words.settle(self.code, total, row_total, self.batch, self._vector(column))
+        if self.tiling.slices > 1:
+            self._add_slices()
+            return
+        for row, totals in zip(self.rows, self.totals, strict=True):
+            for column, total in zip(self.columns, totals, strict=True):
+                self._store(row, column * 4, lanes_of(total, 4))
+
+    def _vector(self, column: Index) -> Index:
+        return (self.left + column).clipped(self.words.vectors)
+
+    def _read_input(self, step: Index, row: Index, chunk: Index) -> str:
+        row = (self.top + row).clipped(self.matrices.rows)
+        return self.words.read_input(self.code, self.batch, row, step * self.tiling.depth + chunk)
+
+    def _read_weights(self, step: Index, word: Index, column: Index) -> str:
+        return self.words.read_weights(
+            self.code, self.batch, step * (4 * self.tiling.depth) + word, self._vector(column)
+        )
+
+    def _multiply(
+        self, step: Index, inputs: Callable[[Index, Index, Index], str], weights: Callable[[Index, Index, Index], str]
+    ) -> None:
+        code = self.code
+        with code.loop(self.tiling.unroll) as turn:
+            chunk = turn * self.tiling.slices + self.slice
+            chunks = [inputs(step, row, chunk) for row in self.rows]
+            for word in range(4):
+                vectors = [weights(step, chunk * 4 + word, column) for column in self.columns]
+                for totals, a in zip(self.totals, chunks, strict=True):
+                    for total, b in zip(totals, vectors, strict=True):
+                        self.words.accumulate(code, total, lanes_of(a, 4)[word], b)
+            for row_total, a in zip(self.row_totals, chunks, strict=True):
+                self.words.tally(code, row_total, a)
+
+    def _multiply_staged(self) -> None:
+        """Panels alternate between two places, and the next is fetched into registers during the arithmetic."""
+        code, t = self.code, self.tiling
+        panels = [_Panel(0, t.height, t.depth, t.input_pitch, self._read_input)]
+        if t.staged == 2:
+            panels.append(_Panel(t.height * t.input_pitch, 4 * t.depth, t.width, t.width, self._read_weights))
+        copies = [
+            (panel, self.item + start, code.let(self.vector, "0"))
+            for panel in panels
+            for start in range(0, panel.height * panel.width, t.items)
+        ]
+
+        def fetch(step: Index) -> None:
+            for panel, position, register in copies:
+                with code.when(position.inside(panel.height * panel.width)):
+                    code.assign([register], [panel.read(step, *divmod(position, panel.width))])
+
+        def place(panel: _Panel, step: Index, row: Index, column: Index) -> str:
+            return f"{self.scratch}[{step % 2 * t.panel_vectors + panel.place(row, column)}]"
+
+        def staged(panel: _Panel) -> Callable[[Index, Index, Index], str]:
+            return lambda step, row, column: code.let(self.vector, place(panel, step, row, column))
+
+        fetch(Index())
+        with code.loop(self.steps, 1) as step:
+            for panel, position, register in copies:
+                with code.when(position.inside(panel.height * panel.width)):
+                    code.assign([place(panel, step, *divmod(position, panel.width))], [register])
+            code.barrier()
+            if self.steps > 1:
+                with code.when((step + 1).inside(self.steps)):
+                    fetch(Index.of(str(step), 0, max(self.steps - 2, 0)) + 1)
+            self._multiply(step, staged(panels[0]), staged(panels[1]) if t.staged == 2 else self._read_weights)
+
+    def _add_slices(self) -> None:
+        """The slices' partial sums meet in local memory, and all work-items share in finishing them."""
+        code, t, word = self.code, self.tiling, self.words.type
+        if t.staged:
+            code.barrier()
+        for row, totals in zip(self.rows, self.totals, strict=True):
+            places = [f"{self.scratch}[{self.slice * t.slice_pitch + row * t.width + c}]" for c in self.columns]
+            code.assign(places, totals)
+        code.barrier()
+        width = 4 if 2 * t.height * t.width > t.items else 1
+        part, per_vector = vector_type(word, width), 4 // width
+        count = t.height * t.width * per_vector
+        with code.loop(ceil_div(count, t.items)) as turn:
+            position = turn * t.items + self.item
+            with code.when(position.inside(count)):
+                total = code.let(part, "0")
+                with code.loop(t.slices, 16) as slice_:
+                    index = slice_ * (t.slice_pitch * per_vector) + position
+                    code.line(f"{total} += ((local {part}*){self.scratch})[{index}];")
+                self._store(*divmod(position * width, 4 * t.width), lanes_of(total, width))
+
+    def _store(self, row: Index, column: Index, totals: Lanes) -> None:
+        code, m = self.code, self.matrices
+        row, width = self.top + row, math.gcd(len(totals), m.columns)
+        start, exists = m.destination(self.batch, row)
+        for lane in range(0, len(totals), width):
+            at = self.left * 4 + column + lane
+            with code.when(all_of([row.inside(m.rows), at.inside(m.columns), exists])):
+                self.target.store(
+                    code, start + at, self.words.finish(code, totals[lane : lane + width], self.batch, at)
+                )
+
+
+def write_gemm(words: Words, tiling: Tiling, target: Target, code: Code) -> None:
+    _Gemm(words, tiling, target, code).write()

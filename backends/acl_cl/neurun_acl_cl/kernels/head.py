@@ -1,0 +1,77 @@
+"""How an operation tells the backend to compute it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from neurun import ops
+from neurun.plugin import StageGenerator, Value
+from neurun_acl_cl.codegen.code import Code, Compute, Lanes, row_length
+from neurun_acl_cl.codegen.index import Index
+from neurun_acl_cl.codegen.traits import Traits
+
+heads = StageGenerator[Traits]()
+"""Gives a node's Head, or declines it."""
+
+# In clock cycles. Only their proportions to the other estimates matter.
+LAUNCH_CYCLES = 5000
+_CYCLES_PER_ACCESS = 0.05
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a kernel's results go."""
+
+    traits: Traits
+    output: Value
+    store: Callable[[Code, Index, Lanes], None]
+    """Takes the head's results through the group's tail, and stores them."""
+    fed_reads: int = 0
+    """If the head's `fed` input is computed inside the kernel, the reads that each of its elements takes."""
+
+
+class Candidate(NamedTuple):
+    """One way to write a kernel, with a guess at its time."""
+
+    cycles: float
+    write: Callable[[Code], None]
+
+
+@dataclass(frozen=True)
+class Head:
+    """An operation is `compute`d element by element, or has `candidates` of its own, or both."""
+
+    compute: Compute | None = None
+    candidates: Callable[[Target], Sequence[Candidate]] | None = None
+    reads: int = 1
+    """What `compute` reads for each element."""
+    streamed: tuple[Value, ...] = ()
+    """Inputs whose elements are each read at most once, so that computing them on the spot costs nothing."""
+    fed: Value | None = None
+    """An input that is read a few times. Whether to compute it on the spot is weighed."""
+
+
+def mapped(compute: Compute, target: Target, reads: int = 1) -> Candidate:
+    """A kernel in which each work-item computes one vector."""
+    width = math.gcd(row_length(target.output), 4)
+
+    def write(code: Code) -> None:
+        index = code.launch_items(target.output.type.size // width) * width
+        target.store(code, index, compute(code, index, width))
+
+    return Candidate(streaming_cycles(target, reads), write)
+
+
+def streaming_cycles(target: Target, reads: float) -> float:
+    return LAUNCH_CYCLES + target.output.type.size * (reads + 1) * _CYCLES_PER_ACCESS / target.traits.units
+
+
+def window_position(op: ops.Windowed, output: Sequence[Index], tap: Sequence[Index]) -> tuple[Index, Index]:
+    """The row and column of the input that a tap reads for an output pixel."""
+    return (
+        output[0] * op.stride[0] + tap[0] * op.dilation[0] - op.padding.value.top,
+        output[1] * op.stride[1] + tap[1] * op.dilation[1] - op.padding.value.left,
+    )

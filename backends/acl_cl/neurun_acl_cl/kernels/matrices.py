@@ -1,0 +1,192 @@
+"""A batch of matrix products, and the arithmetic that its kernel works in.
+
+The kernel knows only words: a factor, or four 8-bit factors. Four words along the depth make a chunk.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurun.plugin import Array, DType
+from neurun_acl_cl.codegen.code import Code, Lanes, Packed
+from neurun_acl_cl.codegen.dialect import c_type, lanes_of, vector_of
+from neurun_acl_cl.codegen.index import Index, all_of, ceil_div
+from neurun_acl_cl.codegen.traits import Traits
+from neurun_acl_cl.kernels.sums import Sums
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """For each batch, [rows, depth] of the input times [depth, columns] of the weights."""
+
+    batches: int
+    rows: int
+    depth: int
+    columns: int
+    run: int
+    """The input is contiguous along the depth between multiples of this."""
+    source: Callable[[Index, Index, Index], tuple[Index, str]]
+    """From a batch, a row and a depth to a place in the input, and the condition that it exists."""
+    destination: Callable[[Index, Index], tuple[Index, str]]
+    """From a batch and a row to the place of its first output, and the condition that it exists."""
+    arrange: Callable[[Array], Array]
+    """From constant weights to [matrices, columns, depth]."""
+    arrangement: Hashable
+    """Equal where `arrange` is."""
+    matrix: Callable[[Index], Index] = lambda batch: batch
+    channel: Callable[[Index], Index] = lambda batch: Index()
+    """The output channel of a batch's first column."""
+    depth_major: bool = False
+    """Whether the weights as given are [matrices, depth, columns] instead."""
+
+
+class Words:
+    """One factor to a word."""
+
+    factors = 1
+
+    def __init__(self, matrices: Matrices, sums: Sums, half: bool = False) -> None:
+        self.matrices, self.sums = matrices, sums
+        self.dtype: DType = np.dtype("float16") if half else sums.dtype
+        self.type = "half" if half else c_type(sums.dtype)
+        self.chunks = ceil_div(matrices.depth, 4 * self.factors)
+        self.vectors = ceil_div(matrices.columns, 4)
+        self.run = math.gcd(matrices.run, 4 * self.factors)
+        self._packed = None if sums.w.data is None else self._constant(self.dtype, self._pack)
+
+    def read_input(self, code: Code, batch: Index, row: Index, chunk: Index) -> str:
+        """A chunk of a row, as a vector."""
+        lanes = []
+        for start in range(0, 4 * self.factors, self.run):
+            depth = chunk * (4 * self.factors) + start
+            index, exists = self.matrices.source(batch, row, depth)
+            lanes += self._read_run(code, all_of([depth.inside(self.matrices.depth), exists]), index)
+        return code.let(f"{self.type}4", self._as_chunk(lanes))
+
+    def read_weights(self, code: Code, batch: Index, word: Index, vector: Index) -> str:
+        """Four neighbouring columns' words at one depth, as a vector. Beyond the depth they count for nothing."""
+        m, height = self.matrices, 4 * (self.chunks + 1)
+        if self._packed:
+            chunk, rest = divmod(word, 4)
+            index = (m.matrix(batch) * height + chunk.clipped(self.chunks + 1) * 4 + rest) * self.vectors + vector
+            return code.let(f"{self.type}4", f"{code.pointer(self._packed, self.type + '4')}[{index}]")
+        lanes, step = code.variables(self.sums.dtype, 0, 4), math.gcd(m.columns, 4) if m.depth_major else 1
+        with code.when(word.inside(m.depth)):
+            for start in range(0, 4, step):
+                column = (vector * 4 + start).clipped(m.columns)
+                index = word * m.columns + column if m.depth_major else column * m.depth + word
+                index += m.matrix(batch) * (m.depth * m.columns)
+                weights = self.sums.read_weights(code, index, m.channel(batch) + column, step)
+                code.assign(lanes[start : start + step], weights)
+        return code.let(f"{self.type}4", vector_of(self.type, lanes))
+
+    def accumulate(self, code: Code, total: str, word: str, weights: str) -> None:
+        code.assign([total], [self.sums.multiply_add(f"({self.type}4)({word})", weights, total)])
+
+    def tally(self, code: Code, total: str, chunk: str) -> None:
+        """Sees each chunk of a row once. `total` is the row's, for `settle`."""
+
+    def settle(self, code: Code, total: str, row_total: str, batch: Index, vector: Index) -> None:
+        """Corrects four columns' partial sums."""
+
+    def finish(self, code: Code, totals: Lanes, batch: Index, column: Index) -> Lanes:
+        return self.sums.finish(code, totals, self.matrices.channel(batch) + column)
+
+    def _read_run(self, code: Code, exists: str, index: Index) -> Lanes:
+        return self.sums.read_input(code, exists, index, self.run)
+
+    def _as_chunk(self, lanes: Lanes) -> str:
+        return vector_of(self.type, lanes)
+
+    def _constant(self, dtype: DType, make: Callable[[], Array]) -> Packed:
+        sums = self.sums
+        recipe = (make.__qualname__, dtype, self.matrices.arrangement, sums.w.element, sums.x.element.zero_point)
+        return Packed(dtype, recipe, [sums.w.known()], make)
+
+    def _padded(self, dtype: DType) -> Array:
+        """Centered weights as [matrices, depth, columns], filled up to whole vectors and one chunk of zeros more."""
+        weights = self.matrices.arrange(self.sums.centered_weights())
+        padded = np.zeros((len(weights), 4 * self.factors * (self.chunks + 1), 4 * self.vectors), dtype)
+        padded[:, : self.matrices.depth, : self.matrices.columns] = weights.transpose(0, 2, 1)
+        return padded
+
+    def _pack(self) -> Array:
+        return self._padded(self.dtype)
+
+
+class ByteWords(Words):
+    """Four 8-bit factors to a word, taken as they are stored.
+
+    With c for a centered weight and w = c + z for the signed byte that holds it, the sum of (x - zx) c is
+    sum(x w) - z sum(x) - zx sum(c).
+    """
+
+    factors = 4
+
+    def __init__(self, matrices: Matrices, sums: Sums) -> None:
+        super().__init__(matrices, sums)
+        self._dot = f"{c_type(sums.x.dtype)}_dot"
+        self._signed_zero_points = sums.zero_points - (128 if sums.w.dtype.kind == "u" else 0)
+        self._offsets = self._constant(self.dtype, self._column_zero_points)
+        self._corrections = self._constant(self.dtype, self._column_corrections)
+
+    def accumulate(self, code: Code, total: str, word: str, weights: str) -> None:
+        pairs = zip(lanes_of(weights, 4), lanes_of(total, 4), strict=True)
+        code.assign(lanes_of(total, 4), [f"{self._dot}({word}, {w}, {lane})" for w, lane in pairs])
+
+    def tally(self, code: Code, total: str, chunk: str) -> None:
+        if self._signed_zero_points.any():
+            for word in lanes_of(chunk, 4):
+                code.assign([total], [f"{self._dot}({word}, 0x01010101U, {total})"])
+
+    def settle(self, code: Code, total: str, row_total: str, batch: Index, vector: Index) -> None:
+        if self._signed_zero_points.any():
+            offsets = code.read(self._offsets, (self.matrices.matrix(batch) * self.vectors + vector) * 4, 4)
+            code.line(f"{total} -= {vector_of('uint', offsets)} * {row_total};")
+
+    def finish(self, code: Code, totals: Lanes, batch: Index, column: Index) -> Lanes:
+        if self.sums.x.element.zero_point:
+            index = self.matrices.matrix(batch) * (4 * self.vectors) + column
+            corrections = code.read(self._corrections, index, len(totals))
+            totals = [code.let("uint", f"{a} - {b}") for a, b in zip(totals, corrections, strict=True)]
+        return super().finish(code, totals, batch, column)
+
+    def _read_run(self, code: Code, exists: str, index: Index) -> Lanes:
+        x, zero_point = self.sums.x, self.sums.x.element.zero_point
+        if self.run < 4:
+            return code.read_where(exists, x, index, self.run, zero_point)
+        if code.stored(x):
+            fill = (zero_point & 0xFF) * 0x01010101
+            return code.read_where(exists, code.reinterpret(x, self.dtype), index // 4, self.run // 4, fill)
+        return self._joined(code.read_where(exists, x, index, self.run, zero_point))
+
+    def _as_chunk(self, lanes: Lanes) -> str:
+        return vector_of("uint", self._joined(lanes) if self.run < 4 else lanes)
+
+    def _joined(self, lanes: Lanes) -> Lanes:
+        byte = c_type(self.sums.x.dtype)
+        return [f"as_uint({vector_of(byte, lanes[i : i + 4])})" for i in range(0, len(lanes), 4)]
+
+    def _column_zero_points(self) -> Array:
+        """z, as [matrices, columns]."""
+        m, count = self.matrices, len(self.matrices.arrange(self.sums.w.known()))
+        channels = np.array([m.channel(Index(i)).offset for i in range(count)])[:, None] + np.arange(4 * self.vectors)
+        return np.take(self._signed_zero_points, channels, mode="clip")
+
+    def _column_corrections(self) -> Array:
+        return np.asarray(self._padded(np.dtype("int16")).sum(1, np.int64) * self.sums.x.element.zero_point)
+
+    def _pack(self) -> Array:
+        signed = (self._padded(np.dtype("int16")) + self._column_zero_points()[:, None]).astype(np.int8)
+        words = signed.reshape(len(signed), -1, 4, 4 * self.vectors).transpose(0, 1, 3, 2)
+        return np.ascontiguousarray(words).view(np.uint32)
+
+
+def choose_words(matrices: Matrices, sums: Sums, traits: Traits) -> Words:
+    if traits.gpu and sums.x.quantization and sums.dtype.itemsize == 4 and sums.w.data is not None:
+        return ByteWords(matrices, sums)
+    return Words(matrices, sums, half=traits.float16 and sums.dtype == "float32")

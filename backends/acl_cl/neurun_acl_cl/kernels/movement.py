@@ -1,0 +1,118 @@
+"""Operations that move elements: each output position says where it comes from."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+from neurun import ops
+from neurun.plugin import Node, Value
+from neurun_acl_cl.codegen.code import Code, Compute, Lanes
+from neurun_acl_cl.codegen.index import NEVER, Index, ravel, within
+from neurun_acl_cl.codegen.traits import Traits
+from neurun_acl_cl.kernels.head import Head, heads
+
+
+def in_runs(run: int, compute: Compute) -> Compute:
+    """For a `compute` whose vectors must not cross a multiple of `run` along the row."""
+
+    def split(code: Code, index: Index, width: int) -> Lanes:
+        step = math.gcd(run, width)
+        return [lane for start in range(0, width, step) for lane in compute(code, index + start, step)]
+
+    return split
+
+
+def _moved(node: Node, origin: Callable[[list[Index]], Sequence[Index]], keeps_rows: bool) -> Compute:
+    (x,), (y,) = node.inputs, node.outputs
+
+    def compute(code: Code, index: Index, width: int) -> Lanes:
+        return code.read(x, ravel(origin(index.unravel(y.shape)), x.shape), width)
+
+    return compute if keeps_rows else in_runs(1, compute)
+
+
+def read_broadcast(code: Code, x: Value, y: Value, index: Index, width: int) -> Lanes:
+    """The elements of `x` that meet those of `y` from `index` on."""
+    if x.type.size == y.type.size:
+        return code.read(x, index, width)
+    position = ravel(index.unravel(y.shape), x.shape)
+    return code.read(x, position, width) if x.shape[-1:] == y.shape[-1:] else code.read(x, position) * width
+
+
+@heads.register
+def view(op: ops.Reshape | ops.Reinterpret, node: Node, traits: Traits) -> Head:
+    (x,), (y,) = node.inputs, node.outputs
+    if x.dtype == y.dtype:
+        return Head(lambda code, index, width: code.read(x, index, width), streamed=(x,))
+    return Head(lambda code, index, width: code.read(code.reinterpret(x, y.dtype), index, width))
+
+
+@heads.register
+def transpose(op: ops.Transpose, node: Node, traits: Traits) -> Head:
+    axes = range(len(op.permutation))
+    keeps_rows = op.permutation[-1:] == tuple(axes[-1:])
+    compute = _moved(node, lambda at: [at[op.permutation.index(axis)] for axis in axes], keeps_rows)
+    return Head(compute, streamed=node.inputs)
+
+
+@heads.register
+def slice_(op: ops.Slice, node: Node, traits: Traits) -> Head:
+    def origin(at: list[Index]) -> list[Index]:
+        return [i * step + start for i, start, step in zip(at, op.start, op.step, strict=True)]
+
+    return Head(_moved(node, origin, op.step[-1:] == (1,)), streamed=node.inputs)
+
+
+@heads.register
+def broadcast(op: ops.Broadcast, node: Node, traits: Traits) -> Head:
+    return Head(lambda code, index, width: read_broadcast(code, node.inputs[0], node.outputs[0], index, width))
+
+
+@heads.register
+def concat(op: ops.Concat, node: Node, traits: Traits) -> Head:
+    (y,) = node.outputs
+    starts = [0, *itertools.accumulate(x.shape[op.axis] for x in node.inputs)]
+
+    def compute(code: Code, index: Index, width: int) -> Lanes:
+        at, lanes = index.unravel(y.shape), code.variables(y.dtype, 0, width)
+        for x, start in zip(node.inputs, starts, strict=False):
+            position = at[op.axis] - start
+            if (condition := position.inside(x.shape[op.axis])) != NEVER:
+                with code.when(condition):
+                    origin = [*at[: op.axis], position, *at[op.axis + 1 :]]
+                    code.assign(lanes, code.read(x, ravel(origin, x.shape), width))
+        return lanes
+
+    return Head(in_runs(math.gcd(*starts), compute) if op.axis == y.rank - 1 else compute, streamed=node.inputs)
+
+
+@heads.register
+def pad(op: ops.Pad, node: Node, traits: Traits) -> Head:
+    (x,), (y,) = node.inputs, node.outputs
+    along_row = op.amounts[-1] if x.rank else (0, 0)
+
+    def shifted(at: list[Index]) -> list[Index]:
+        return [i - before for i, (before, _) in zip(at, op.amounts, strict=True)]
+
+    def filled(code: Code, index: Index, width: int) -> Lanes:
+        at = shifted(index.unravel(y.shape))
+        return code.read_where(within(at, x.shape), x, ravel(at, x.shape), width, op.fill(x.type))
+
+    def folded(at: list[Index]) -> list[Index]:
+        return [_fold(i, extent, op.mode) for i, extent in zip(shifted(at), x.shape, strict=True)]
+
+    if op.mode == "constant":
+        return Head(in_runs(math.gcd(*along_row), filled), streamed=node.inputs)
+    return Head(_moved(node, folded, not any(along_row)))
+
+
+def _fold(i: Index, extent: int, mode: str) -> Index:
+    if i.low >= 0 and i.high < extent:
+        return i
+    if mode == "edge":
+        return Index.of(f"clamp((int)({i}), 0, {extent - 1})", 0, extent - 1)
+    repeat = int(mode == "symmetric")
+    before, after = i * -1 - repeat, i * -1 + (2 * extent - 2 + repeat)
+    return Index.of(f"({i} < 0 ? {before} : {i} < {extent} ? {i} : {after})", 0, extent - 1)

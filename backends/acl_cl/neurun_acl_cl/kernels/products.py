@@ -1,0 +1,157 @@
+"""Convolutions and matrix products, each described as a batch of matrix products."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from neurun import ops
+from neurun.plugin import Array, Node
+from neurun_acl_cl.codegen.index import ALWAYS, Index, all_of, ceil_div, ravel, within
+from neurun_acl_cl.codegen.traits import Traits
+from neurun_acl_cl.kernels.gemm import write_gemm
+from neurun_acl_cl.kernels.head import Candidate, Head, Target, heads, window_position
+from neurun_acl_cl.kernels.matrices import Matrices, choose_words
+from neurun_acl_cl.kernels.sums import Sums
+from neurun_acl_cl.kernels.tilings import Problem, best_tilings
+
+
+def _head(op: ops.Product, node: Node, matrices: Matrices, pointwise: bool = False) -> Head:
+    def candidates(target: Target) -> list[Candidate]:
+        words = choose_words(matrices, Sums(op, node), target.traits)
+        problem = Problem(
+            batches=matrices.batches,
+            rows=matrices.rows,
+            chunks=words.chunks,
+            vectors=words.vectors,
+            word_bytes=words.dtype.itemsize,
+            factors=words.factors,
+            runs=4 * words.factors // words.run,
+            windowed=matrices.run < matrices.depth,
+            fed_reads=target.fed_reads,
+        )
+        tilings = best_tilings(problem, target.traits)
+        return [Candidate(cycles, partial(write_gemm, words, tiling, target)) for cycles, tiling in tilings]
+
+    x = node.inputs[0]
+    return Head(candidates=candidates, fed=x if pointwise and node.inputs.count(x) == 1 else None)
+
+
+def _row_by_row(rows: int, depth: int, columns: int) -> Matrices:
+    return Matrices(
+        1, rows, depth, columns, run=depth,
+        source=lambda batch, row, k: (row * depth + k, ALWAYS),
+        destination=lambda batch, row: (row * columns, ALWAYS),
+        arrange=lambda w: w.reshape(1, columns, depth),
+        arrangement=1,
+    )  # fmt: skip
+
+
+@heads.register
+def fully_connected(op: ops.FullyConnected, node: Node, traits: Traits) -> Head:
+    x, w = node.inputs[:2]
+    columns, depth = w.shape
+    return _head(op, node, _row_by_row(x.type.size // depth, depth, columns), pointwise=True)
+
+
+@heads.register
+def matmul(op: ops.MatMul, node: Node, traits: Traits) -> Head:
+    (a, b), (y,) = node.inputs, node.outputs
+    (depth, columns), shared = b.shape[-2:], math.prod(b.shape[:-2]) == 1
+    outer, rows = ((), a.type.size // depth) if shared else (y.shape[:-2], a.shape[-2])
+
+    def matrix_of(shape: tuple[int, ...], batch: Index) -> Index:
+        return Index() if shared else ravel(batch.unravel(outer), shape[:-2])
+
+    matrices = Matrices(
+        math.prod(outer), rows, depth, columns, run=depth,
+        source=lambda batch, row, k: ((matrix_of(a.shape, batch) * rows + row) * depth + k, ALWAYS),
+        destination=lambda batch, row: ((batch * rows + row) * columns, ALWAYS),
+        arrange=lambda w: w.reshape(-1, depth, columns).transpose(0, 2, 1),
+        arrangement="matmul",
+        matrix=partial(matrix_of, b.shape),
+        depth_major=True,
+    )  # fmt: skip
+    return _head(op, node, matrices)
+
+
+@heads.register
+def conv(op: ops.Conv2D, node: Node, traits: Traits) -> Head:
+    (x, w, *_), (y,) = node.inputs, node.outputs
+    filters, height, width, channels = w.shape
+    groups, pixels = x.shape[3] // channels, y.type.size // filters
+    if (groups, height, width, *op.stride) == (1, 1, 1, 1, 1) and not any(op.padding.value):
+        return _head(op, node, _row_by_row(pixels, channels, filters), pointwise=True)
+    depth, columns = height * width * channels, filters // groups
+
+    def source(group: Index, pixel: Index, k: Index) -> tuple[Index, str]:
+        (image, row, column), (i, j, channel) = pixel.unravel(y.shape[:3]), k.unravel(w.shape[1:])
+        at = window_position(op, (row, column), (i, j))
+        return ravel([image, *at, group * channels + channel], x.shape), within(at, x.shape[1:3])
+
+    matrices = Matrices(
+        groups, pixels, depth, columns, run=channels,
+        source=source,
+        destination=lambda group, pixel: (pixel * filters + group * columns, ALWAYS),
+        arrange=lambda weights: weights.reshape(groups, columns, depth),
+        arrangement=groups,
+        channel=lambda group: group * columns,
+    )  # fmt: skip
+    return _head(op, node, matrices)
+
+
+class _TransposedAxis:
+    """Outputs a stride apart are reached by the same few taps, so each such phase is a product of its own."""
+
+    def __init__(self, op: ops.TransposeConv, node: Node, axis: int) -> None:
+        (x, w, *_), (y,) = node.inputs, node.outputs
+        self.kernel, self.inputs, self.outputs = (value.shape[1 + axis] for value in (w, x, y))
+        self.stride, self.dilation = op.stride[axis], op.dilation[axis]
+        self.before = (op.padding.value.top, op.padding.value.left)[axis]
+        splits = w.data is not None and self.dilation == 1 and self.stride <= self.kernel
+        self.phases = self.stride if splits else 1
+        self.taps, self.positions = ceil_div(self.kernel, self.phases), ceil_div(self.outputs, self.phases)
+
+    def output(self, phase: Index, position: Index) -> Index:
+        return position * self.phases + (phase + -self.before % self.phases) % self.phases
+
+    def input(self, phase: Index, position: Index, tap: Index) -> tuple[Index, str]:
+        tap = tap * self.phases + phase
+        spread = self.output(phase, position) + self.before - tap * self.dilation
+        index, rest = divmod(spread, self.stride)
+        on_grid = ALWAYS if self.phases == self.stride else rest.inside(1)
+        return index, all_of([tap.inside(self.kernel), spread.inside((self.inputs - 1) * self.stride + 1), on_grid])
+
+
+@heads.register
+def transpose_conv(op: ops.TransposeConv, node: Node, traits: Traits) -> Head:
+    (x, w, *_), (y,) = node.inputs, node.outputs
+    filters, channels = w.shape[0], w.shape[3]
+    down, across = (_TransposedAxis(op, node, axis) for axis in (0, 1))
+    phases, grid = (down.phases, across.phases), (y.shape[0], down.positions, across.positions)
+    window = (down.taps, across.taps, channels)
+
+    def source(phase: Index, pixel: Index, k: Index) -> tuple[Index, str]:
+        (p, q), (image, row, column), (i, j, channel) = phase.unravel(phases), pixel.unravel(grid), k.unravel(window)
+        (row, row_exists), (column, column_exists) = down.input(p, row, i), across.input(q, column, j)
+        return ravel([image, row, column, channel], x.shape), all_of([row_exists, column_exists])
+
+    def destination(phase: Index, pixel: Index) -> tuple[Index, str]:
+        (p, q), (image, row, column) = phase.unravel(phases), pixel.unravel(grid)
+        at = [down.output(p, row), across.output(q, column)]
+        return ravel([image, *at, Index()], y.shape), within(at, y.shape[1:3])
+
+    def arrange(weights: Array) -> Array:
+        extra = [(0, axis.taps * axis.phases - axis.kernel) for axis in (down, across)]
+        split = np.pad(weights, [(0, 0), *extra, (0, 0)]).reshape(
+            filters, down.taps, down.phases, across.taps, -1, channels
+        )
+        return split.transpose(2, 4, 0, 1, 3, 5).reshape(math.prod(phases), filters, -1)
+
+    matrices = Matrices(
+        math.prod(phases), math.prod(grid), math.prod(window), filters, run=channels,
+        source=source, destination=destination, arrange=arrange, arrangement=phases,
+    )  # fmt: skip
+    return _head(op, node, matrices)

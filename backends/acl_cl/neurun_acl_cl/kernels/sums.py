@@ -1,0 +1,65 @@
+"""What all sums of products share: how factors enter a sum, and how a sum becomes an output."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from neurun import ops
+from neurun.formulas import numbers
+from neurun.formulas.expression import Formula, operand
+from neurun.plugin import Array, Node, Value
+from neurun_acl_cl.codegen.code import Code, Lanes
+from neurun_acl_cl.codegen.dialect import c_type
+from neurun_acl_cl.codegen.index import Index
+
+
+class Sums:
+    def __init__(self, op: ops.Product, node: Node) -> None:
+        self._op = op
+        (self.x, self.w, *self._bias), (self.y,) = node.inputs, node.outputs
+        self._total = op.sum_dtype(self.x.type, self.w.type)
+        # Unsigned, because integer sums wrap.
+        self.dtype = self._total if self._total.kind == "f" else np.dtype(f"u{max(self._total.itemsize, 4)}")
+        self.zero_points = np.array(self.w.quantization.zero_points if self.w.quantization else [0])
+
+    def multiply_add(self, a: str, b: str, total: str) -> str:
+        return f"mad({a}, {b}, {total})" if self.dtype.kind == "f" else f"{a} * {b} + {total}"
+
+    def read_input(self, code: Code, exists: str, index: Index, width: int) -> Lanes:
+        """Factors from `x`; zero where they do not exist."""
+        element = operand(0, self.x.dtype)
+        factor = numbers.centered(element, self.x.element) if self.x.quantization else element
+        lanes = code.read_where(exists, self.x, index, width, self.x.element.zero_point)
+        return code.apply(Formula.of(factor.cast(self.dtype)), lanes)
+
+    def read_weights(self, code: Code, index: Index, channel: Index, width: int) -> Lanes:
+        """Factors from weights that are not constant."""
+        factor, zero_points = operand(0, self.w.dtype).cast(self.dtype), []
+        if self.zero_points.any():
+            factor -= operand(1, self.dtype)
+            zero_points = [self._per_channel(code, self.zero_points.astype(self.dtype), channel, width)]
+        return code.apply(Formula.of(factor), code.read(self.w, index, width), *zero_points)
+
+    def centered_weights(self) -> Array:
+        """Constant weights less their zero points."""
+        weights = self.w.known()
+        if not (quantization := self.w.quantization):
+            return weights
+        shape = [-1 if axis == quantization.axis else 1 for axis in range(weights.ndim)]
+        return weights - self.zero_points.astype(np.int32).reshape(shape)
+
+    def finish(self, code: Code, sums: Lanes, channel: Index) -> Lanes:
+        """The outputs, from neighbouring channels' sums without their bias."""
+        total, operands = operand(0, self._total), [[f"(({c_type(self._total)}){lane})" for lane in sums]]
+        types = self.x.type, self.w.type, self.y.type
+        multipliers = self._op.multipliers(*types)
+        operands.append(self._per_channel(code, multipliers, channel, len(sums)) if self.y.quantization else ["1"])
+        for bias in self._bias:
+            total += operand(2, bias.dtype).cast(self._total)
+            operands.append(code.read(bias, channel, len(sums)))
+        return code.apply(Formula.of(self._op.finish(*types)(total, operand(1, "float32"))), *operands)
+
+    @staticmethod
+    def _per_channel(code: Code, array: Array, channel: Index, width: int) -> Lanes:
+        table: Value = code.table(array)
+        return code.read(table, channel, width) if array.size > 1 else code.read(table, Index())

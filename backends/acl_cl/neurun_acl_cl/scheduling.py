@@ -1,0 +1,163 @@
+"""From a partition to kernels: what is computed where it is read, what is a mere view, and what gets a launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from neurun import ops
+from neurun.plugin import Graph, Group, Value, group_nodes
+from neurun_acl_cl.codegen.code import Code, Compute, Kernel, Lanes
+from neurun_acl_cl.codegen.index import Index
+from neurun_acl_cl.codegen.traits import Traits
+from neurun_acl_cl.kernels import heads
+from neurun_acl_cl.kernels.head import Head, Target, mapped
+from neurun_acl_cl.kernels.movement import read_broadcast
+
+# Bounds the reads for one element, and with them a kernel's length and its number of arguments.
+_MOST_READS = 32
+
+
+class Option(NamedTuple):
+    cycles: float
+    make: Callable[[], Kernel]
+
+
+Chooser = Callable[[Sequence[Option]], Option]
+"""Picks one of several ways to write a kernel, and gives it with its cost."""
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    nodes: tuple[str, ...]
+
+
+@dataclass(eq=False)
+class _Job:
+    """A group, and the groups that it computes on the spot."""
+
+    group: Group
+    head: Head
+    inlined: list[_Job] = field(default_factory=list)
+
+    @property
+    def output(self) -> Value:
+        return self.group.outputs[0]
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        """What the tail reads, apart from the head's result."""
+        return self.group.operands[bool(self.group.head) :]
+
+    @property
+    def reads(self) -> int:
+        own = max(self.head.reads, len(self.head.streamed)) + len(self.operands)
+        return own + sum(job.reads - 1 for job in self.inlined)
+
+    def family(self) -> Iterator[_Job]:
+        for job in self.inlined:
+            yield from job.family()
+        yield self
+
+    def compute(self, code: Code, index: Index, width: int) -> Lanes:
+        assert self.head.compute is not None
+        return self.tail(code, index, width, self.head.compute(code, index, width))
+
+    def tail(self, code: Code, index: Index, width: int, results: Lanes) -> Lanes:
+        if self.group.formula is None:
+            return results
+        operands = [read_broadcast(code, value, self.output, index, width) for value in self.operands]
+        lanes = code.apply(self.group.formula, *([results] if self.group.head else []), *operands)
+        return lanes * (width // len(lanes))
+
+    def store(self, code: Code, index: Index, results: Lanes) -> None:
+        code.write(self.output, index, self.tail(code, index, len(results), results))
+
+
+# An elementwise group has nothing before its tail.
+_NO_HEAD = Head(lambda code, index, width: [""] * width, reads=0)
+
+
+class _Scheduler:
+    def __init__(self, partition: Graph, traits: Traits) -> None:
+        self._partition, self._traits = partition, traits
+        self._jobs: dict[Value, _Job] = {}
+        self._views: dict[Value, Value] = {}
+        for group in group_nodes(partition, lambda group: True):
+            job = _Job(group, heads(group.head, traits) if group.head else _NO_HEAD)
+            self._inline_into(job)
+            if not self._becomes_view(job):
+                self._jobs[job.output] = job
+
+    def launches(self, choose: Chooser) -> list[Launch]:
+        chosen: dict[_Job, Option] = {}
+        for job in self._jobs.values():
+            chosen[job] = choose(self._options(job))
+            feeder = self._sole_producer(job, job.head.fed) if job.head.fed else None
+            if feeder and self._traits.gpu:
+                job.inlined.append(feeder)
+                together = choose(self._options(job, feeder.reads))
+                if together.cycles < chosen[job].cycles + chosen[feeder].cycles:
+                    chosen[job] = together
+                    del chosen[feeder]
+                else:
+                    job.inlined.pop()
+        return [
+            Launch(option.make(), tuple(node.name for member in job.family() for node in member.group.nodes))
+            for job, option in chosen.items()
+        ]
+
+    def _sole_producer(self, job: _Job, value: Value) -> _Job | None:
+        """The job that makes `value`, if it can be inlined and has no other reader."""
+        producer, reads = self._jobs.get(value), sum(node.inputs.count(value) for node in job.group.nodes)
+        alone = reads == self._partition.read_counts[value] and job.group.inputs.count(value) == 1
+        return producer if producer and producer.head.compute and alone else None
+
+    def _inline_into(self, job: _Job) -> None:
+        for value in (*job.head.streamed, *(v for v in job.operands if v.type.size == job.output.type.size)):
+            producer = self._sole_producer(job, value)
+            if producer and not producer.head.candidates and job.reads + producer.reads <= _MOST_READS:
+                job.inlined.append(self._jobs.pop(value))
+
+    def _becomes_view(self, job: _Job) -> bool:
+        (node, *others), ends = job.group.nodes, (*self._partition.inputs, *self._partition.outputs)
+        if others or job.inlined or not isinstance(node.op, ops.Reshape | ops.Reinterpret):
+            return False
+        holder = self._views.get(node.inputs[0], node.inputs[0])
+        if job.output not in ends:
+            self._views[job.output] = holder
+        elif holder in ends or holder.data is not None:
+            return False
+        else:
+            # The partition's output lends its buffer to the value that it is a view of.
+            self._views |= {value: job.output for value, held in self._views.items() if held is holder}
+            self._views[holder] = job.output
+        return True
+
+    def _options(self, job: _Job, fed_reads: int = 0) -> list[Option]:
+        target, head = Target(self._traits, job.output, job.store, fed_reads), job.head
+        inlined: dict[Value, Compute] = {member.output: member.compute for member in job.family() if member is not job}
+
+        def written(write: Callable[[Code], None]) -> Callable[[], Kernel]:
+            def make() -> Kernel:
+                code = Code(self._traits, self._views, inlined)
+                write(code)
+                return code.kernel()
+
+            return make
+
+        if head.candidates:
+            candidates = head.candidates(target)
+        else:
+            assert head.compute is not None
+            candidates = [mapped(head.compute, target, job.reads)]
+        return sorted((Option(cycles, written(write)) for cycles, write in candidates), key=lambda o: o.cycles)
+
+
+def schedule(partition: Graph, traits: Traits, choose: Chooser) -> list[Launch]:
+    return _Scheduler(partition, traits).launches(choose)
+
+
+def best_guess(options: Sequence[Option]) -> Option:
+    return options[0]

@@ -74,10 +74,7 @@ class Operation(Parameters):
                 first, second = (self.output_types([_probed(t, size) for t in inputs]) for size in sizes)
             except Invalid:
                 continue
-            return tuple(
-                TensorType(a.element, [m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)])
-                for a, b in zip(first, second, strict=True)
-            )
+            return tuple(map(_common, first, second))
         return self.unranked_types(*inputs)
 
     def unranked_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
@@ -87,6 +84,12 @@ class Operation(Parameters):
 
 def _probed(type: TensorType, size: int) -> TensorType:
     return type.with_shape(*(size if d == UNKNOWN else d for d in type.shape))
+
+
+def _common(a: TensorType, b: TensorType) -> TensorType:
+    if a.rank != b.rank:
+        return TensorType(a.element, None)
+    return TensorType(a.element, [m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)])
 
 
 class Composite(Operation):

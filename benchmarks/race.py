@@ -121,7 +121,7 @@ def check(model: Path, inputs: list[np.ndarray], first_outputs: dict[str, object
     """Two right implementations of a quantized model drift apart, so one that leaves LiteRT must equal `cpu`."""
     ours = list(first_outputs["neurun"].values())
     if "LiteRT" in first_outputs and (error := distance(ours, first_outputs["LiteRT"])) <= TOLERANCE:
-        return True, f"{error:.0e} from LiteRT"
+        return True, f"{error:.0e} from LiteRT" if error else "equals LiteRT"
     reference = neurun.Session(model, ["cpu"])
     quantized = any(value.quantization for value in reference.graph.tensors.values())
     if "LiteRT" in first_outputs and not quantized:

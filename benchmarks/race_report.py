@@ -86,10 +86,10 @@ def draw_chart(report: dict, path: Path) -> None:
             label = f"{peer} (geometric mean {mean_ratio(results, peer):.2f}x)"
             axes.barh(places, lengths, height, left=1, label=label)
         axes.set_xscale("log", base=2)
-        axes.xaxis.set_major_formatter("{x:g}x")
+        axes.xaxis.set_major_formatter("{x:.2g}x")
         axes.axvline(1, color="black", linewidth=0.8)
         axes.set_yticks(range(len(models)), models, fontsize=8)
         axes.set(title=title(*key), xlabel="neurun's speed as a multiple of the peer's", axisbelow=True)
         axes.grid(axis="x", alpha=0.3)
-        axes.legend(loc="lower right", fontsize=8)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -1.5 / len(models) - 0.01), fontsize=8)
     figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

@@ -1,10 +1,16 @@
 import json
+import os
 from dataclasses import dataclass
 
 import pytest
 
 from neurun.cli import main
 from tests.environment import shared_path
+
+
+def pytest_configure():
+    # Ray reads these as it is imported. On Linux too, the second keeps its nodes to the loopback address.
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -28,7 +28,7 @@ def read_labels(path: str | os.PathLike[str]) -> list[str]:
     try:
         data = Path(path).read_bytes()
         text = data.decode(json.detect_encoding(data)).rstrip()
-        labels = _from_structure(text) if re.match(r"""\s*(\{|\[\s*["'])""", text) else _from_lines(text)
+        labels = _from_structure(text) if re.match(r"""\s*[{[]\s*(["']|\d+\s*:)""", text) else _from_lines(text)
     except OSError as error:
         raise InputError(f"cannot read {os.fspath(path)!r}: {error.strerror}", "check the path") from None
     except UnicodeDecodeError as error:

@@ -39,7 +39,7 @@ def command(
     inputs: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="INPUT...",
+            metavar="INPUT",
             help="Arrays (.npy, .npz), pictures or sounds: one for each input, in order or as NAME=FILE. "
             "Given a folder, or more files than inputs, the model runs on each file.",
         ),

@@ -124,7 +124,7 @@ class Lstm:
     """Without an input gate, one minus the forget gate serves. A clip of 0 is no clip.
 
     On quantized input the gates and the cell state are int16, the activations are the defaults, and `hidden`
-    is the element type before the projection.
+    is the element type before the projection; without one, its stored integers are the output.
     """
 
     input: Gate | None
@@ -224,9 +224,9 @@ class _Cells:
         kept, added = _combine("mul", forget, cell, cell.element), _combine("mul", admit, candidate, cell.element)
         cell = ops.Binary(function="add", clamp=_clip(layer.cell_clip))(kept, added)
         emit = self.squash(self.gate_input(layer.output, sums[2], cell))
-        if layer.projection is None:
-            return _combine("mul", emit, self.exposed(cell), output.element), cell
         hidden = _combine("mul", emit, self.exposed(cell), layer.hidden or output.element)
+        if layer.projection is None:
+            return reinterpret(hidden, output.element), cell
         bias = [] if layer.projection_bias is None else [layer.projection_bias]
         project = ops.FullyConnected(clamp=_clip(layer.projection_clip), output=output.element)
         return project(hidden, layer.projection, *bias), cell

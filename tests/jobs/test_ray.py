@@ -12,6 +12,7 @@ from PIL import Image
 
 from neurun import Session
 from neurun.samples import IMAGE, LABELS, MODEL
+from tests.docs.pages import NEEDS_A_CLUSTER, run_page
 from tests.environment import require_module
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -84,3 +85,8 @@ def test_map_batches_adds_each_rows_outputs(cluster):
     assert sorted(row["id"] for row in rows) == list(range(40))
     for row in rows:
         np.testing.assert_array_equal(row["scores"], reference.run(images[row["id"]][None])["scores"][0], strict=True)
+
+
+def test_the_documented_snippets_run(cluster, tmp_path):
+    result = run_page(NEEDS_A_CLUSTER, tmp_path, RAY_ADDRESS=cluster.address)
+    assert result.returncode == 0, result.stderr

@@ -1,0 +1,52 @@
+"""`hf://` addresses, served from a Hugging Face cache made here."""
+
+import sys
+
+import pytest
+
+from neurun import NeurunError, Session, samples
+from neurun.loading import read_model
+from tests.environment import require_module
+
+
+@pytest.fixture
+def snapshot(tmp_path, monkeypatch):
+    constants = require_module("huggingface_hub.constants")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    repository, commit = tmp_path / "models--owner--repo", "a" * 40
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs/v1").write_text(commit)
+    (repository / "refs/main").write_text(commit)
+    folder = repository / "snapshots" / commit / "int8"
+    folder.mkdir(parents=True)
+    (folder / "digits.tflite").write_bytes(samples.MODEL.read_bytes())
+    return folder
+
+
+@pytest.mark.usefixtures("snapshot")
+def test_a_session_and_a_command_take_an_address(cli):
+    assert Session("hf://owner/repo@v1/int8/digits.tflite").inputs[0].name == "image"
+    result = cli("run", "hf://owner/repo/int8/digits.tflite", samples.IMAGE, "--labels", samples.LABELS, "--json")
+    assert result.json["top"][0]["label"] == "seven"
+
+
+def test_the_weights_that_a_model_names_are_fetched_too(snapshot):
+    (snapshot / "big.onnx").write_bytes(b"location big.onnx_data")
+    with pytest.raises(NeurunError, match="cannot download"):
+        read_model("hf://owner/repo/int8/big.onnx")
+    (snapshot / "big.onnx_data").touch()
+    assert read_model("hf://owner/repo/int8/big.onnx")[1] == snapshot / "big.onnx"
+
+
+@pytest.mark.usefixtures("snapshot")
+@pytest.mark.parametrize("address", ["hf://", "hf://owner", "hf://owner/repo", "hf://owner/repo/absent.onnx"])
+def test_a_bad_address_is_explained(address):
+    with pytest.raises(NeurunError, match="expected hf://owner/repo/file"):
+        Session(address)
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(NeurunError, match="extra `hf`"):
+        Session("hf://owner/repo/file.onnx")

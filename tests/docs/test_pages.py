@@ -1,0 +1,51 @@
+import re
+
+import pytest
+
+from tests.docs.pages import NEEDS_A_CLUSTER, PAGES, program, run_page
+from tests.environment import ROOT
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+def prose(page):
+    return re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if program(page) and page != NEEDS_A_CLUSTER], ids=name)
+def test_the_snippets_run(page, tmp_path):
+    assert not re.search(r"\bray\b", program(page)), "Ray would start a cluster of its own; see tests/jobs/test_ray.py"
+    result = run_page(page, tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [name(page) for page in ROOT.glob("docs/*.md") if f"]({name(page)})" not in readme] == []
+
+
+def test_the_commands_shown_have_the_options_shown(cli):
+    shown = {}
+    for page in PAGES:
+        for command, rest in re.findall(
+            r"(?:^|`|bin/)neurun ([a-z][a-z-]+)([^`#|&\n]*)", page.read_text(), re.MULTILINE
+        ):
+            shown.setdefault(command, set()).update(re.findall(r" (--[a-z-]+)", rest))
+    listed = cli("--help").stdout
+    for command in shown.keys() & set(listed.split()):
+        assert shown[command] <= set(re.findall(r"--[a-z-]+", cli(command, "--help").stdout)), command

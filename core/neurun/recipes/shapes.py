@@ -20,11 +20,16 @@ from neurun.recipes.basic import binary, convert, reshape, transpose
 _LONGEST_LITERAL = 1 << 20
 
 
+def full(shape: Sequence[int], value: Value) -> Value:
+    """A tensor of one repeated value."""
+    return ops.Broadcast(shape=tuple(shape))(reshape(value, ()))
+
+
 def arange(count: int, dtype: DTypeLike = "int32") -> Value:
     """0, 1, 2 and so on."""
     if count <= _LONGEST_LITERAL:
         return constant(np.arange(count).astype(dtype))
-    return convert(ops.CumSum(exclusive=True)(ops.Broadcast(shape=(count,))(constant(1, "int64"))), dtype)
+    return convert(ops.CumSum(exclusive=True)(full((count,), constant(1, "int64"))), dtype)
 
 
 def slice_axes(x: Value, slices: Mapping[int, slice]) -> Value:

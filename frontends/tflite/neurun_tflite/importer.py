@@ -198,7 +198,10 @@ class Scope:
         mutated = [index for position in lowering.mutates if (index := operator.inputs[position]) is not None]
         declared += [self.tensor(index).type for index in mutated]
         intermediates = tuple([tensors[index].scales for index in operator.intermediates])
-        use = Use(operator.name, operator.options, operator.custom_options, tuple(declared), intermediates)
+        body = tuple(
+            [op.name for index in operator.subgraphs for op in self._importer.model.subgraphs[index].operators]
+        )
+        use = Use(operator.name, operator.options, operator.custom_options, tuple(declared), intermediates, body)
         name = self._subgraph.names[operator.outputs[0]]
         results = defer(operator.name, partial(lowering, use), inputs, declared, name)
         for index, value in zip(mutated, results[len(operator.outputs) :], strict=True):

@@ -40,6 +40,8 @@ _CALLED_SUBGRAPHS = {
     "WHILE": ("CondSubgraphIndex", "BodySubgraphIndex"),
     "CALL_ONCE": ("InitSubgraphIndex",),
     "STABLEHLO_COMPOSITE": ("DecompositionSubgraphIndex",),
+    "STABLEHLO_SCATTER": ("UpdateComputationSubgraphIndex",),
+    "STABLEHLO_REDUCE_WINDOW": ("BodySubgraphIndex",),
 }
 
 

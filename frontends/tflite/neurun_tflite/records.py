@@ -89,13 +89,14 @@ class Model(NamedTuple):
 
 
 class Use(NamedTuple):
-    """One use of an operator: what its lowering knows besides the inputs."""
+    """One use of an operator: what its lowering knows besides the inputs. `body` names its subgraph's operators."""
 
     name: str
     options: Options
     custom_options: bytes
     outputs: tuple[TensorType, ...]
     intermediates: tuple[Scales | None, ...]
+    body: tuple[str, ...]
 
     @property
     def output(self) -> ElementType:

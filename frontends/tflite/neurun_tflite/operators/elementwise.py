@@ -10,6 +10,7 @@ from neurun import ElementType, Value, constant, ops, quantized
 from neurun.errors import Invalid
 from neurun.formulas.functions import BinaryFunction, UnaryFunction
 from neurun.recipes.basic import binary, convert, reinterpret, reshape, stored, unary
+from neurun.recipes.shapes import full
 from neurun_tflite.operators.lowering import operator
 from neurun_tflite.operators.operands import fused_clamp, real
 from neurun_tflite.operators.signal import complex_arithmetic, from_parts, parts
@@ -27,6 +28,8 @@ _BINARY: dict[str, BinaryFunction] = {
     "SQUARED_DIFFERENCE": "squared_difference", "EQUAL": "equal", "NOT_EQUAL": "not_equal", "LESS": "less",
     "LESS_EQUAL": "less_equal", "GREATER": "greater", "GREATER_EQUAL": "greater_equal", "LOGICAL_AND": "and",
     "LOGICAL_OR": "or", "BITWISE_XOR": "xor", "RIGHT_SHIFT": "shift_right",
+    "STABLEHLO_ADD": "add", "STABLEHLO_MULTIPLY": "mul", "STABLEHLO_MAXIMUM": "max", "STABLEHLO_MINIMUM": "min",
+    "STABLEHLO_AND": "and", "STABLEHLO_SHIFT_LEFT": "shift_left",
 }  # fmt: skip
 _ON_BOOLS: dict[BinaryFunction, BinaryFunction] = {"mul": "and", "min": "and", "add": "or", "max": "or"}
 _CLAMPS = {"RELU": ops.RELU, "RELU6": ops.RELU6, "RELU_N1_TO_1": ops.RELU1, "RELU_0_TO_1": (0.0, 1.0)}
@@ -97,7 +100,7 @@ def cast(use: Use, x: Value) -> Value:
         return x
     x = parts(x)[0] if x.dtype.kind == "c" else stored(x)
     if use.output.dtype.kind == "c":
-        return from_parts(convert(x, "float32"), ops.Broadcast(shape=x.shape)(constant(0.0)))
+        return from_parts(convert(x, "float32"), full(x.shape, constant(0.0)))
     return convert(x, use.output.dtype)
 
 

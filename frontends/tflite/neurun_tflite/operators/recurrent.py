@@ -53,7 +53,7 @@ def svdf(use: Use, x: Value, *given: Value | None) -> list[Value]:
     window = reshape(state, (x.type.require_axes("BI")[0], *times.type.require_axes("FM")))
     history = slice_axes(window, {2: slice(1, None)})
     y, window = recurrent.svdf(x, features, times, bias, history, use.options["Rank"], use.requantized)
-    # LiteRT's integer kernel demands that ReLU be named, but models were calibrated on it not being applied.
+    # LiteRT's integer kernel applies no activation, whichever the model names.
     return [y if x.quantization else _activation(use)(y), reshape(window, state.shape)]
 
 

@@ -121,6 +121,11 @@ def mirror_pad(use: Use, x: Value, amounts: Value) -> Value:
     return ops.Pad(amounts=pairs(amounts, x.rank), mode="symmetric" if is_symmetric else "reflect")(x)
 
 
+@operator("DILATE")
+def dilate(use: Use, x: Value, steps: Value, value: Value) -> Value:
+    return shapes.spread(x, dict(enumerate(integers(steps, x.rank))), number(value))
+
+
 @operator("TILE")
 def tile(use: Use, x: Value, repeats: Value) -> Value:
     return shapes.tile(x, integers(repeats))
@@ -165,12 +170,12 @@ def shape_of(use: Use, x: Value) -> Value:
 
 @operator("FILL")
 def fill(use: Use, shape: Value, value: Value) -> Value:
-    return ops.Broadcast(shape=integers(shape))(reshape(value, ()))
+    return shapes.full(integers(shape), value)
 
 
 @operator("ZEROS_LIKE")
 def zeros_like(use: Use, x: Value) -> Value:
-    return ops.Broadcast(shape=x.shape)(constant(use.output.zero_point, use.output))
+    return shapes.full(x.shape, constant(use.output.zero_point, use.output))
 
 
 @operator("RANGE")

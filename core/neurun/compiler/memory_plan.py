@@ -37,6 +37,16 @@ def plan_memory(
     return MemoryPlan(offsets, arena.size)
 
 
+def side_by_side(plans: Iterable[MemoryPlan[Key]]) -> MemoryPlan[Key]:
+    """One arena in which the plans share no space."""
+    offsets: dict[Key, int] = {}
+    size = 0
+    for plan in plans:
+        offsets.update({key: size + offset for key, offset in plan.offsets.items()})
+        size += plan.size
+    return MemoryPlan(offsets, size)
+
+
 class _Arena:
     def __init__(self) -> None:
         self.size = 0

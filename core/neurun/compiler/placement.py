@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from neurun.backend import Backend, Declined
+from neurun.compiler.blame import blame
 from neurun.errors import Unsupported
 from neurun.ir.graph import Graph, Node
+from neurun.ir.operation import Operation
 
 
 @dataclass(frozen=True)
 class Placement:
+    """`declined` has the reason of each backend that was asked before `backend`."""
+
     node: Node
     backend: str
     declined: Mapping[str, Declined]
@@ -35,19 +40,50 @@ class UnsupportedNodes(Unsupported):
         return Unsupported, (self.cause,)
 
 
-def place(graph: Graph, backends: Sequence[Backend]) -> list[Placement]:
-    """The first backend that accepts a node gets it."""
+@dataclass(frozen=True)
+class Pins:
+    """Backends by node or by type of operation. A pin that is not `binding` is only a first preference.
+
+    A node's name stands for every node lowered from it, which are named NAME, NAME#2... NAME#1 is the first alone.
+    """
+
+    backends: Mapping[str, str]
+    binding: bool = True
+
+    def backend_for(self, node: Node) -> str | None:
+        if not self.backends:
+            return None
+        return next((self.backends[key] for key in pin_keys(node) if key in self.backends), None)
+
+
+def pin_keys(node: Node) -> list[str]:
+    """The keys that pin a node, the most particular first."""
+    stem = stem_of(node.name)
+    alone = f"{stem}#1" if stem == node.name else node.name
+    return [alone, stem, *(kind.__name__ for kind in type(node.op).__mro__ if issubclass(kind, Operation))]
+
+
+def stem_of(name: str) -> str:
+    return re.sub(r"(#\d+)+$", "", name)
+
+
+def place(graph: Graph, backends: Mapping[str, Backend], pins: Pins) -> list[Placement]:
+    """A node goes to the backend that it is pinned to, or else to the first that accepts it."""
     placements, refusals = [], {}
     for node in graph.nodes:
+        pinned = pins.backend_for(node)
         declined: dict[str, Declined] = {}
-        for backend in backends:
-            claim = backend.claim(node)
+        for name in backends if pinned is None else [pinned] if pins.binding else dict.fromkeys([pinned, *backends]):
+            try:
+                claim = backends[name].claim(node)
+            except Exception as error:
+                blame([backends[name]], f"judge node {node}", error)
             if not isinstance(claim, Declined):
-                placements.append(Placement(node, backend.name, declined, claim))
+                placements.append(Placement(node, name, declined, claim))
                 break
-            declined[backend.name] = claim
+            declined[name] = claim
         else:
-            refusals[node] = declined
+            refusals[node] = {f"{pinned} (pinned)": declined[pinned]} if pinned and pins.binding else declined
     if refusals:
         raise UnsupportedNodes(refusals)
     return placements

@@ -1,4 +1,4 @@
-"""One set of buffers for a plan, and the steps bound to them."""
+"""One set of buffers for a plan, the steps bound to them, and the executor that runs those in order."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from neurun.backend import HOST, DirectStep, Memory, Step
-from neurun.compiler.plan import Plan, Task, Transfer
+from neurun.compiler.blame import blame
+from neurun.compiler.plan import Action, Plan, Task
 from neurun.ir.types import Array
 from neurun.ir.value import Value
 
-Run = Callable[[Sequence[Array]], list[Array]]
+Execute = Callable[[tuple[Array, ...]], object]
+"""Takes a plan's inputs followed by its outputs, all C-contiguous, aligned and apart. Serves one run at a time."""
+
+Executor = Callable[[Plan], Execute]
 
 
 class _Buffers(dict[Value, Any]):
@@ -29,43 +31,97 @@ class _Buffers(dict[Value, Any]):
         return self._constants[self._memory, value]
 
 
-class LinearExecutor:
-    """Runs the actions in order. Serves one run at a time."""
+class Workspace:
+    """Calling it is an `Execute`. Executors differ in `run_actions`."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._buffers = {memory: _Buffers(plan, memory) for memory in plan.layouts}
-        self.steps = [self._bind(action) for action in plan.actions]
-        self._results = [(value.shape, value.dtype) for value in plan.graph.outputs]
-        self.run: Run = self._run_buffered
-        match plan.actions, self.steps:
-            case [Task(outputs=plan.graph.outputs)], [DirectStep() as step]:
-                self._direct, self.run = step.run_on, self._run_direct
+        self.plan = plan
+        self._buffers: dict[Memory[Any], _Buffers] = {}
+        self.steps: dict[Action, Step] = {}
+        for action in plan.actions:
+            try:
+                self.steps[action] = self._bind(action)
+            except Exception as error:
+                blame([action.backend], f"prepare {action}", error)
+        self._feeds = [
+            (position, memory.upload, self._buffers[memory][value])
+            for position, value in enumerate(plan.graph.inputs)
+            for memory in plan.holders[value]
+        ]
+        self._collectors = [self._collector(value) for value in plan.graph.outputs]
 
-    def _bind(self, action: Task | Transfer) -> Step:
+    def _buffers_in(self, memory: Memory[Any]) -> _Buffers:
+        if memory not in self._buffers:
+            self._buffers[memory] = _Buffers(self.plan, memory)
+        return self._buffers[memory]
+
+    def _bind(self, action: Action) -> Step:
+        memory = action.backend.memory
         if isinstance(action, Task):
-            return action.stage(self._buffers[action.backend.memory])
-        source, destination = (self._buffers[m][action.value] for m in (action.source, action.destination))
-        copy = action.source.download if action.destination is HOST else action.destination.upload
-        return partial(copy, source, destination)
+            return action.stage(self._buffers_in(memory))
+        array, buffer = self._buffers_in(HOST)[action.value], self._buffers_in(memory)[action.value]
+        return partial(memory.download, buffer, array) if action.to_host else partial(memory.upload, array, buffer)
 
-    def _run_direct(self, inputs: Sequence[Array]) -> list[Array]:
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._results]
-        self._direct((*inputs, *outputs))
-        return outputs
+    def _collector(self, value: Value) -> Callable[[Array], None] | int:
+        """What fills the array of an output, or the position of the input that the output is."""
+        if value.data is not None:
+            return partial(HOST.download, value.data)
+        if value in self.plan.graph.inputs:
+            return self.plan.graph.inputs.index(value)
+        holders = self.plan.holders[value]
+        memory = HOST if HOST in holders else next(iter(holders))
+        return partial(memory.download, self._buffers[memory][value])
 
-    def _run_buffered(self, inputs: Sequence[Array]) -> list[Array]:
-        graph, holders = self._plan.graph, self._plan.holders
-        fed = dict(zip(graph.inputs, inputs, strict=True))
-        for value, array in fed.items():
-            for memory in holders[value]:
-                memory.upload(array, self._buffers[memory][value])
-        for step in self.steps:
-            step()
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._results]
-        for value, array in zip(graph.outputs, outputs, strict=True):
-            if value in fed or value.data is not None:
-                array[...] = fed.get(value, value.data)
+    def __call__(self, arrays: tuple[Array, ...]) -> None:
+        self.feed(arrays)
+        self.run_actions(self.plan.actions)
+        self.collect(arrays)
+
+    def feed(self, arrays: Sequence[Array]) -> None:
+        for position, upload, buffer in self._feeds:
+            upload(arrays[position], buffer)
+
+    def run_actions(self, actions: Sequence[Action]) -> None:
+        steps = self.steps
+        for action in actions:
+            try:
+                steps[action]()
+            except Exception as error:
+                blame([action.backend], f"run {action}", error)
+
+    def collect(self, arrays: Sequence[Array]) -> None:
+        for position, collector in enumerate(self._collectors, len(self.plan.graph.inputs)):
+            if isinstance(collector, int):
+                arrays[position][...] = arrays[collector]
             else:
-                holders[value][0].download(self._buffers[holders[value][0]][value], array)
-        return outputs
+                collector(arrays[position])
+
+
+def linear(plan: Plan) -> Execute:
+    """Runs the actions in order. A plan of one direct step works in the caller's arrays, and copies nothing."""
+    workspace = Workspace(plan)
+    match list(workspace.steps.items()):
+        case [(Task(inputs=plan.graph.inputs) as task, DirectStep() as step)] if task.backend.memory is HOST:
+            if task.outputs == plan.graph.outputs:
+                return step.run_on
+            if set(task.outputs) <= set(plan.graph.outputs):
+                return _with_copies(plan, task, step)
+    return workspace
+
+
+def _with_copies(plan: Plan, task: Task, step: DirectStep) -> Execute:
+    """For outputs that repeat an input or another output, or are constant."""
+    values = [*plan.graph.inputs, *plan.graph.outputs]
+    first = {value: position for position, value in reversed(list(enumerate(values)))}
+    taken = [first[value] for value in task.touched]
+    repeats = [(i, first[value]) for i, value in enumerate(values) if first[value] != i]
+    constants = [(first[value], value.data) for value in first if value.data is not None]
+
+    def execute(arrays: tuple[Array, ...]) -> None:
+        step.run_on(tuple([arrays[position] for position in taken]))
+        for position, data in constants:
+            arrays[position][...] = data
+        for position, original in repeats:
+            arrays[position][...] = arrays[original]
+
+    return execute

@@ -1,97 +1,147 @@
-"""A stateless graph with a bounded cache of plans, one for each set of input shapes."""
+"""Stateless graphs compiled for concrete shapes, and what they leave until the run has computed its values."""
 
 from __future__ import annotations
 
-import threading
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+import numpy as np
+
+from neurun.compiler.blame import blame
 from neurun.compiler.pipeline import Compiler
+from neurun.compiler.plan import Plan
 from neurun.compiler.specializing import PendingLoop, Specialized
 from neurun.errors import LoopTimeout
 from neurun.ir.graph import Graph
-from neurun.ir.types import Array, Shape
+from neurun.ir.types import Array, DType, Shape
 from neurun.ir.value import Value, constant
 from neurun.ops.control import truth
-from neurun.runtime.executors import LinearExecutor
+from neurun.runtime.cache import Cache
+from neurun.runtime.executors import Executor
+from neurun.runtime.forking import COMPILING
 
-_CACHED_PLANS = 64
+
+class Toolchain(NamedTuple):
+    compiler: Compiler
+    executor: Executor
 
 
-class Program:
-    """The inputs at the positions `needed` are compiled in as constants."""
+class LoopClock(NamedTuple):
+    """Each outermost loop may take `seconds`; the loops inside it share its `deadline`."""
 
-    def __init__(self, graph: Graph, compiler: Compiler, needed: Sequence[int] = ()) -> None:
-        self.graph, self._compiler, self._needed = graph, compiler, needed
-        self._variants: dict[Hashable, Variant] = {}
-        self._compiling = threading.Lock()
+    seconds: float
+    deadline: float | None = None
 
-    def variant(self, shapes: Sequence[Shape], contents: Sequence[Array] = ()) -> Variant:
-        key = (*shapes, *[array.tobytes() for array in contents])
-        with self._compiling:
-            variant = self._variants.pop(key, None) or self._compile(shapes, contents)
-            self._variants[key] = variant
-            if len(self._variants) > _CACHED_PLANS:
-                del self._variants[next(iter(self._variants))]
-        return variant
 
-    def _compile(self, shapes: Sequence[Shape], contents: Sequence[Array]) -> Variant:
-        inputs = [Value(v.type.with_shape(*shape), v.name) for v, shape in zip(self.graph.inputs, shapes, strict=True)]
-        for position, array in zip(self._needed, contents, strict=True):
-            inputs[position] = constant(array.copy(), inputs[position].element)
-        return Variant(self._compiler.specialize(self.graph, inputs), self._compiler)
-
-    def run(self, arrays: Sequence[Array], deadline: float | None = None) -> list[Array]:
-        """`arrays` are C-contiguous, aligned, and of the inputs' dtypes."""
-        program: Program | None = self
-        results = list(arrays)
-        while program is not None:
-            needed = program._needed
-            variant = program.variant([array.shape for array in results], [results[i] for i in needed])
-            results = variant.run_head([array for i, array in enumerate(results) if i not in needed])
-            results += variant.run_loops(results, deadline)
-            program = variant.tail
-        return results
+def placeholders(graph: Graph, shapes: Sequence[Shape]) -> list[Value]:
+    return [Value(v.type.with_shape(*shape), v.name) for v, shape in zip(graph.inputs, shapes, strict=True)]
 
 
 class Variant:
-    """A program at one set of shapes: a plan, then whatever had to wait for its results."""
+    """A graph at one set of shapes: a plan, then whatever had to wait for its results.
 
-    def __init__(self, specialized: Specialized, compiler: Compiler) -> None:
-        self.plan = compiler.plan(specialized.head)
-        self.tail = Program(specialized.tail, compiler, specialized.needed) if specialized.tail else None
-        self._crossing = specialized.head.outputs
-        self._loops = [_Loop(loop, compiler) for loop in specialized.loops]
-        self._idle = [LinearExecutor(self.plan)]
+    Arrays given to it are C-contiguous, aligned, and of the inputs' types.
+    """
 
-    def run_head(self, arrays: Sequence[Array]) -> list[Array]:
+    def __init__(self, specialized: Specialized, toolchain: Toolchain) -> None:
+        head = specialized.head
+        # What goes straight from the inputs to the tail needs no copy.
+        computed = [value for value in head.outputs if value not in head.inputs] if specialized.tail else head.outputs
+        self.plan = toolchain.compiler.plan(Graph(head.inputs, computed) if specialized.tail else head)
+        self.nbytes = self.plan.nbytes
+        self.results: list[tuple[Shape, DType]] = [(value.shape, value.dtype) for value in self.plan.graph.outputs]
+        self.tail = Program(specialized.tail, toolchain, specialized.needed) if specialized.tail else None
+        positions = {value: position for position, value in enumerate((*head.inputs, *computed))}
+        self._crossing = [positions[value] for value in head.outputs]
+        self._loops = [_Loop(loop, positions, toolchain) for loop in specialized.loops]
+        self._executor = toolchain.executor
+        self._idle = [self._executor(self.plan)]
+
+    def execute(self, arrays: tuple[Array, ...]) -> None:
+        """Run the plan alone, from its inputs into its outputs. Any number of threads may do so at once."""
         try:
-            executor = self._idle.pop()
+            execute = self._idle.pop()
         except IndexError:
-            executor = LinearExecutor(self.plan)
+            with COMPILING:
+                execute = self._executor(self.plan)
         try:
-            return executor.run(arrays)
+            execute(arrays)
+        except Exception as error:
+            blame([partition.backend for partition in self.plan.partitions], "run the model", error)
         finally:
-            self._idle.append(executor)
+            self._idle.append(execute)
 
-    def run_loops(self, results: Sequence[Array], deadline: float | None) -> list[Array]:
-        known = dict(zip(self._crossing, results, strict=True))
-        return [array for loop in self._loops for array in loop.run(known, deadline)]
+    def compute(self, inputs: Sequence[Array], clock: LoopClock) -> list[Array]:
+        """The graph's outputs, as new arrays."""
+        variant, results = self, self._advance(inputs, clock)
+        while variant.tail:
+            variant, inputs = variant.tail.select(results)
+            results = variant._advance(inputs, clock)
+        return results
+
+    def _advance(self, inputs: Sequence[Array], clock: LoopClock) -> list[Array]:
+        results = [np.empty(shape, dtype) for shape, dtype in self.results]
+        arrays = (*inputs, *results)
+        if results:
+            self.execute(arrays)
+        if self.tail:
+            results = [arrays[position] for position in self._crossing]
+            for loop in self._loops:
+                results += loop.run(arrays, clock)
+        return results
+
+    def plans(self) -> list[Plan]:
+        """Its own, and those that ran after it most recently."""
+        plans, pending = [], [self]
+        while pending:
+            variant = pending.pop()
+            plans.append(variant.plan)
+            later = [*(program for loop in variant._loops for program in (loop.condition, loop.body)), variant.tail]
+            pending += [program.recent for program in reversed(later) if program and program.recent]
+        return plans
+
+
+class Program:
+    """A graph whose shapes the run decides. The inputs at the positions `needed` are compiled in as constants."""
+
+    def __init__(self, graph: Graph, toolchain: Toolchain, needed: Sequence[int] = ()) -> None:
+        self._graph, self._toolchain, self._needed = graph, toolchain, needed
+        self._fed = [position for position in range(len(graph.inputs)) if position not in needed]
+        self._variants: Cache[Variant] = Cache()
+        self.recent: Variant | None = None
+
+    def select(self, arrays: Sequence[Array]) -> tuple[Variant, list[Array]]:
+        """The variant for these arrays, and those of them that it takes."""
+        key = (*[array.shape for array in arrays], *[arrays[position].tobytes() for position in self._needed])
+        self.recent = variant = self._variants.get(key, lambda: self._compile(arrays))
+        return variant, [arrays[position] for position in self._fed]
+
+    def _compile(self, arrays: Sequence[Array]) -> Variant:
+        inputs = placeholders(self._graph, [array.shape for array in arrays])
+        for position in self._needed:
+            inputs[position] = constant(arrays[position].copy(), inputs[position].element)
+        return Variant(self._toolchain.compiler.specialize(self._graph, inputs), self._toolchain)
+
+    def compute(self, arrays: Sequence[Array], clock: LoopClock) -> list[Array]:
+        variant, inputs = self.select(arrays)
+        return variant.compute(inputs, clock)
 
 
 class _Loop:
-    def __init__(self, loop: PendingLoop, compiler: Compiler) -> None:
-        self._inputs, self._seconds = loop.inputs, compiler.limits.loop_seconds
-        self._condition, self._body = Program(loop.op.condition, compiler), Program(loop.op.body, compiler)
+    def __init__(self, loop: PendingLoop, positions: Mapping[Value, int], toolchain: Toolchain) -> None:
+        self._inputs, self._positions = loop.inputs, positions
+        self.condition, self.body = Program(loop.op.condition, toolchain), Program(loop.op.body, toolchain)
 
-    def run(self, known: dict[Value, Array], deadline: float | None) -> list[Array]:
-        deadline = deadline or time.monotonic() + self._seconds
-        carried = [known[value] if value.data is None else value.data for value in self._inputs]
-        while truth(self._condition.run(carried, deadline)[0]):
+    def run(self, known: Sequence[Array], clock: LoopClock) -> list[Array]:
+        deadline = clock.deadline or time.monotonic() + clock.seconds
+        clock = LoopClock(clock.seconds, deadline)
+        carried = [known[self._positions[value]] if value.data is None else value.data for value in self._inputs]
+        while truth(self.condition.compute(carried, clock)[0]):
             if time.monotonic() > deadline:
                 raise LoopTimeout(
-                    f"a While loop ran for more than {self._seconds:g} s",
+                    f"a While loop ran for more than {clock.seconds:g} s",
                     remedy="pass limits=Limits(loop_seconds=...) if it is meant to",
                 )
-            carried = self._body.run(carried, deadline)
+            carried = self.body.compute(carried, clock)
         return carried

@@ -2,41 +2,54 @@
 
 from __future__ import annotations
 
-import os
-import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from neurun.backend import Backend
-from neurun.compiler.pipeline import Compiler
 from neurun.compiler.placement import Placement
-from neurun.errors import BackendError, InputError
-from neurun.ir.graph import Graph, unique_names
-from neurun.ir.types import UNKNOWN, Array, DType, Quantization
-from neurun.ir.value import Value
+from neurun.errors import InputError
+from neurun.ir.graph import Graph
+from neurun.ir.types import Array, Shape
 from neurun.limits import Limits
-from neurun.loading import ModelFile, ModelLike, load_graph, read_model
-from neurun.registry import Registry, installed
-from neurun.runtime.program import Program
+from neurun.loading import ModelFile, ModelLike, read_model
+from neurun.registry import Registry
+from neurun.runtime import settings
+from neurun.runtime.backends import Options
+from neurun.runtime.engine import Engine, Recipe
+from neurun.runtime.forking import Workers
+from neurun.runtime.interface import Dimensions
+from neurun.runtime.interface import TensorInfo as TensorInfo
+from neurun.runtime.messages import quoted
+from neurun.runtime.pinning import read_placement
+from neurun.runtime.runner import Outputs, Runner
+from neurun.runtime.state import SessionState
+from neurun.runtime.tensors import Tensors
 
-DEFAULT_BACKENDS = ("acl_neon", "cpu")
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """`shape` is the usual shape where the model states one; `signature` has None for every free dimension."""
-
-    name: str
-    shape: tuple[int | None, ...] | None
-    signature: tuple[int | None, ...] | None
-    dtype: DType
-    quantization: Quantization | None
+if TYPE_CHECKING:
+    from neurun.runtime.futures import RunFuture
+    from neurun.runtime.pinning import PlacementLike
 
 
 class Session:
+    """A model compiled for some backends. Any number of threads may share one.
+
+    Args:
+        model: a path, the bytes of a file, or a Graph.
+        backends: the only backends to use, in order of preference.
+        threads: for each run; by default as many as the affinity mask and the CPU quota allow.
+        outputs: names of any of the model's tensors, to give in place of its outputs.
+        signature: which of the model's signatures `run` means by default.
+        shapes: by input, a shape that replaces the declared one. None frees a size, or the whole shape.
+        options: by backend, its own options.
+        placement: backends by node or type of operation, or a schedule or its path.
+        executor: "linear", or "dataflow" to run independent parts on different backends at the same time.
+        limits: bounds on what the model may ask for.
+        optimize: whether to fold constants and run passes.
+        registry: the plugins to use, by default those installed.
+    """
+
+    _backends = ()
+
     def __init__(
         self,
         model: ModelLike,
@@ -45,61 +58,157 @@ class Session:
         *,
         outputs: Sequence[str] | None = None,
         signature: str | None = None,
-        options: Mapping[str, Mapping[str, Any]] | None = None,
+        shapes: Mapping[str, Dimensions | None] | None = None,
+        options: Options | None = None,
+        placement: PlacementLike | None = None,
+        executor: str | None = None,
         limits: Limits | None = None,
         optimize: bool = True,
         registry: Registry | None = None,
     ) -> None:
-        limits, registry = limits or Limits(), registry or installed()
-        if not isinstance(model, Graph):
-            model = load_graph(ModelFile(*read_model(model), signature, limits), list(registry.loaders.values()))
-        self.graph = model
-        self._backends = _open(backends, registry, options or {}, threads or os.cpu_count() or 1)
-        self._names = tuple(outputs or model.output_names)
-        results = [model.tensors[name] for name in self._names]
-        self.inputs = tuple(map(self._info, model.input_names, model.inputs))
-        self.outputs = tuple(map(self._info, self._names, results))
-        states = model.states
-        stateless = Graph([*model.inputs, *(s.value for s in states)], [*results, *(s.update for s in states)])
-        self._program = Program(stateless, Compiler(self._backends, registry, limits, optimize))
-        self._turn = threading.Lock()
-        self.reset()
-        self.placement: Sequence[Placement] = ()
-        shapes: list[Any] = [info.shape for info in self.inputs]
-        if all(shape is not None and None not in shape for shape in shapes):
-            self.placement = self._program.variant([*shapes, *(s.initial.shape for s in states)]).plan.placements
+        limits = limits or Limits()
+        if isinstance(model, Graph) and signature is not None:
+            raise InputError(f"there is no signature {signature!r}", "only a model file has signatures")
+        recipe = Recipe(
+            model=model if isinstance(model, Graph) else ModelFile(*read_model(model), signature, limits),
+            backends=backends,
+            threads=threads,
+            outputs=settings.output_names(outputs),
+            shapes=dict(shapes or {}),
+            options=settings.backend_options(options),
+            placement=read_placement(settings.variable("PLACEMENT") if placement is None else placement),
+            executor=executor,
+            limits=limits,
+            optimize=optimize,
+            registry=registry,
+        )
+        self._open(recipe)
 
-    def _info(self, name: str, value: Value) -> TensorInfo:
-        free = tuple(None if n == UNKNOWN else n for n in value.shape) if value.type.ranked else None
-        return TensorInfo(name, self.graph.default_shapes.get(value, free), free, value.dtype, value.quantization)
+    def _open(self, recipe: Recipe) -> None:
+        engine = Engine(recipe)
+        self._engine: Engine | None = engine
+        self.inputs, self.outputs = engine.main.inputs, engine.main.outputs
+        self.backends = tuple(backend.name for backend in engine.backends)
+        self.threads = engine.threads
+        self._in_turn, self._at_once = Workers(1), Workers(engine.threads)
+
+    def run(
+        self,
+        inputs: Tensors = (),
+        *,
+        out: Tensors = None,
+        outputs: Sequence[str] | None = None,
+        signature: str | None = None,
+        loop_seconds: float | None = None,
+    ) -> dict[str, Array]:
+        """The outputs by name, in the model's order. The caller owns them.
+
+        Args:
+            inputs: one tensor, a sequence in the order of `self.inputs`, or a mapping by name.
+            out: arrays to write the outputs into, in the same three forms; a mapping may leave some out.
+            outputs: names of any of the model's tensors, to give in place of the session's outputs.
+            signature: another of the model's signatures.
+            loop_seconds: replaces the session's limit on the time of a While loop.
+        """
+        engine = self._engine or self.engine
+        try:
+            if outputs is None and signature is None:
+                return engine.main.run(inputs, out, loop_seconds)
+            return engine.runner(signature, outputs).run(inputs, out, loop_seconds)
+        finally:
+            del engine  # Or a traceback that the caller keeps would hold the backends open.
+
+    def run_async(
+        self, inputs: Tensors = (), *, outputs: Sequence[str] | None = None, signature: str | None = None
+    ) -> RunFuture:
+        """Start a run on another thread, on a copy of the inputs. Runs of a model with state keep their order."""
+        from neurun.runtime.futures import RunFuture
+
+        engine, future = self.engine, RunFuture()
+        runner = engine.runner(signature, outputs)
+        workers = self._in_turn if engine.state else self._at_once
+        workers.submit(future.fulfil, partial(_run_on, engine, runner, runner.copy_inputs(inputs)))
+        return future
+
+    def bind(
+        self, inputs: Tensors, out: Tensors, *, outputs: Sequence[str] | None = None, signature: str | None = None
+    ) -> Callable[[], dict[str, Array]]:
+        """A function that does `run(inputs, out=out)` on whatever those arrays then hold, checking them only now."""
+        bound = self.engine.runner(signature, outputs).bind(inputs, out)
+        if bound is None:
+            return partial(self.run, inputs, out=out, outputs=outputs, signature=signature)
+        call, results = bound
+
+        def run() -> Outputs:
+            _engine = self._engine or self.engine
+            call()
+            return results
+
+        return run
+
+    def prepare(
+        self, shapes: Tensors, *, outputs: Sequence[str] | None = None, signature: str | None = None
+    ) -> dict[str, Shape | None]:
+        """Compile for inputs of these shapes. Gives the outputs' shapes, or None where only a run can tell."""
+        return self.engine.runner(signature, outputs).prepare(shapes)
+
+    @property
+    def engine(self) -> Engine:
+        """For neurun's own tools. The backends stay open for as long as anything holds it."""
+        engine = self._engine
+        if engine is None:
+            raise InputError("the session is closed", "open a new one")
+        return engine
+
+    @property
+    def graph(self) -> Graph:
+        """The model as it was loaded. The keys of its `tensors` are the names that `outputs` may have."""
+        return self.engine.graph
+
+    @property
+    def signatures(self) -> tuple[str, ...]:
+        return self.engine.signatures()
+
+    @property
+    def placement(self) -> list[Placement]:
+        """Where each node runs and why other backends declined it, for the shapes of the latest run."""
+        return [placement for plan in self.engine.main.plans() for placement in plan.placements]
+
+    @property
+    def state(self) -> SessionState:
+        return self.engine.state
 
     def reset(self) -> None:
         """Return the model's state to its initial values."""
-        names = unique_names([state.value.name for state in self.graph.states], "state")
-        self.state = {name: state.initial.copy() for name, state in zip(names, self.graph.states, strict=True)}
+        self.state.reset()
 
-    def run(self, inputs: Array | Sequence[Array] | Mapping[str, Array]) -> dict[str, Array]:
-        if isinstance(inputs, Mapping):
-            inputs = [inputs[info.name] for info in self.inputs]
-        arrays = [np.asarray(x, order="C") for x in ([inputs] if isinstance(inputs, np.ndarray) else inputs)]
-        for array, info in zip(arrays, self.inputs, strict=True):
-            if array.dtype != info.dtype:
-                raise InputError(f"input {info.name!r} must be {info.dtype}, got {array.dtype}")
-        if not self.state:
-            return dict(zip(self._names, self._program.run(arrays), strict=True))
-        with self._turn:
-            results = self._program.run([*arrays, *self.state.values()])
-            self.state = dict(zip(self.state, results[len(self._names) :], strict=True))
-        return dict(zip(self._names, results, strict=False))
+    def close(self) -> None:
+        """Free the code, memory and threads. Runs that have been started finish first."""
+        self._engine = None
+        self._in_turn.close()
+        self._at_once.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        engine = self.engine
+        return {"recipe": engine.recipe, "signatures": engine.signatures_used, "state": engine.state.copy()}
+
+    def __setstate__(self, pickled: Mapping[str, Any]) -> None:
+        self._open(pickled["recipe"])
+        for signature in pickled["signatures"]:
+            self.engine.runner(signature, None)
+        self.state.update(pickled["state"])
+
+    def __repr__(self) -> str:
+        where = f"on {', '.join(self.backends)} with {self.threads} threads" if self._engine else "closed"
+        return f"<Session ({quoted(self.inputs)}) -> ({quoted(self.outputs)}), {where}>"
 
 
-def _open(
-    names: Sequence[str] | None, registry: Registry, options: Mapping[str, Mapping[str, Any]], threads: int
-) -> list[Backend]:
-    backends = []
-    for name in names or [name for name in DEFAULT_BACKENDS if name in registry.backends]:
-        if name not in registry.backends:
-            raise BackendError(f"there is no backend {name!r}", f"choose from {', '.join(registry.backends)}")
-        kind = registry.backends[name]
-        backends.append(kind(kind.Options(**options.get(name, {})), threads))
-    return backends
+def _run_on(engine: Engine, runner: Runner, inputs: Outputs) -> Outputs:
+    """`engine` is only held, to keep the backends open."""
+    return runner.run(inputs)

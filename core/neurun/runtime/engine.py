@@ -1,0 +1,130 @@
+"""All that an open session holds: the model, the backends and the compiled code."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from neurun.backend import Backend
+from neurun.compiler.pipeline import Compiler
+from neurun.compiler.placement import Pins
+from neurun.errors import InputError
+from neurun.ir.graph import Graph
+from neurun.limits import Limits
+from neurun.loading import ModelFile, load_graph
+from neurun.registry import Registry, installed
+from neurun.runtime import settings
+from neurun.runtime.backends import Options, close_backends, open_backends
+from neurun.runtime.cache import Cache
+from neurun.runtime.executors import Executor, linear
+from neurun.runtime.forking import Workers
+from neurun.runtime.interface import Dimensions
+from neurun.runtime.pinning import require_targets
+from neurun.runtime.program import Toolchain
+from neurun.runtime.runner import Runner
+from neurun.runtime.state import SessionState
+
+if TYPE_CHECKING:
+    from neurun.runtime.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A session's arguments, as a pickle holds them. What is None is decided anew where it is opened."""
+
+    model: Graph | ModelFile
+    backends: Sequence[str] | None
+    threads: int | None
+    outputs: tuple[str, ...] | None
+    shapes: Mapping[str, Dimensions | None]
+    options: Options
+    placement: Pins | Schedule
+    executor: str | None
+    limits: Limits
+    optimize: bool
+    registry: Registry | None
+
+
+class Engine:
+    """The backends close when the last reference to it goes. A run holds one, so nothing closes under it."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.registry = recipe.registry or installed()
+        self.threads = settings.thread_count(recipe.threads)
+        names, executor, placement = recipe.backends, recipe.executor, recipe.placement
+        if not isinstance(placement, Pins):
+            placement.require_model(recipe.model)
+            names, executor = names or placement.backends, executor or placement.executor
+            placement = Pins(placement.nodes, binding=False)
+        self.executor = settings.executor_name(executor)
+        pinned = list(dict.fromkeys(placement.backends.values()))
+        self.graph = self._load(recipe.model)
+        self.backends = open_backends(
+            settings.backend_names(names), pinned, recipe.options, self.threads, self.registry
+        )
+        self._branch_workers = Workers(self.threads * len(self.backends))
+        weakref.finalize(self, _release, self.backends, self._branch_workers).atexit = False
+        self.toolchain = self.toolchain_for(placement, self.executor)
+        self.state = SessionState()
+        self.main = Runner(self.graph, recipe.outputs, recipe.shapes, self.toolchain, self.state)
+        self._graphs: dict[str | None, Graph] = {None: self.graph}
+        self._runners: Cache[Runner] = Cache()
+        # Where more than the batch size is free, the usual shapes are seldom the ones that will come.
+        if all(info.signature is not None and None not in info.signature[1:] for info in self.main.inputs):
+            self.main.prepare_usual()
+        if placement.backends and placement.binding:
+            require_targets(placement, self.graph, [node for plan in self.main.plans() for node in plan.graph.nodes])
+
+    def toolchain_for(self, pins: Pins, executor: str) -> Toolchain:
+        recipe, concurrent = self.recipe, executor == "dataflow"
+        compiler = Compiler(self.backends, self.registry, recipe.limits, recipe.optimize, pins, concurrent)
+        return Toolchain(compiler, self._dataflow() if concurrent else linear)
+
+    def _dataflow(self) -> Executor:
+        from neurun.runtime.dataflow import dataflow
+
+        return partial(dataflow, self._branch_workers)
+
+    def _load(self, model: Graph | ModelFile) -> Graph:
+        return model if isinstance(model, Graph) else load_graph(model, list(self.registry.loaders.values()))
+
+    def runner(self, signature: str | None, outputs: str | Sequence[str] | None) -> Runner:
+        if signature is None and outputs is None:
+            return self.main
+        names = settings.output_names(outputs)
+        return self._runners.get((signature, names), lambda: self._new_runner(signature, names))
+
+    def _new_runner(self, signature: str | None, outputs: Sequence[str] | None) -> Runner:
+        if signature not in self._graphs:
+            if isinstance(self.recipe.model, Graph):
+                raise InputError(f"there is no signature {signature!r}", "only a model file has signatures")
+            self._graphs[signature] = self._load(replace(self.recipe.model, signature=signature))
+        shapes = self.recipe.shapes if signature is None else {}
+        return Runner(self._graphs[signature], outputs, shapes, self.toolchain, self.state)
+
+    def signatures(self) -> tuple[str, ...]:
+        model = self.recipe.model
+        if isinstance(model, Graph):
+            return ()
+        loader = next(loader for loader in self.registry.loaders.values() if loader.recognises(model.data))
+        return tuple(loader.signatures(model)) if hasattr(loader, "signatures") else ()
+
+    @property
+    def signatures_used(self) -> list[str | None]:
+        return list(self._graphs)
+
+    def trial(self, toolchain: Toolchain) -> Runner:
+        """Another compilation of the model, which starts from the session's state and leaves it alone."""
+        state = SessionState()
+        runner = Runner(self.graph, self.recipe.outputs, self.recipe.shapes, toolchain, state)
+        state.update({name: self.state[name] for name in state})
+        return runner
+
+
+def _release(backends: Sequence[Backend], workers: Workers) -> None:
+    workers.close()
+    close_backends(backends)

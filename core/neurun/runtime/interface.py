@@ -1,0 +1,95 @@
+"""What a model takes and gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+from neurun.errors import InputError
+from neurun.ir.graph import Graph
+from neurun.ir.types import UNKNOWN, DType, Quantization, Shape
+from neurun.ir.value import Value
+from neurun.runtime.messages import choose_from
+
+Dimensions = tuple[int | None, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class TensorInfo:
+    """`shape` is the usual shape where the model states one; `signature` has None for every free dimension.
+
+    Both are None where not even the rank is fixed.
+    """
+
+    name: str
+    shape: Dimensions | None
+    signature: Dimensions | None
+    dtype: DType
+    quantization: Quantization | None
+
+    @classmethod
+    def of(cls, name: str, value: Value, usual: Shape | None = None) -> TensorInfo:
+        signature = tuple(None if n == UNKNOWN else n for n in value.shape) if value.type.ranked else None
+        return cls(name, signature if usual is None else usual, signature, value.dtype, value.quantization)
+
+    def admits(self, shape: Sequence[int], first_axis: int = 0) -> bool:
+        """Whether the rank is right, and each size from `first_axis` on."""
+        if self.signature is None:
+            return True
+        sizes = zip(self.signature[first_axis:], shape[first_axis:], strict=False)
+        return len(shape) == len(self.signature) and all(fixed in (None, size) for fixed, size in sizes)
+
+    @property
+    def is_static(self) -> bool:
+        return self.signature is not None and None not in self.signature
+
+    @property
+    def may_be_batched(self) -> bool:
+        return self.signature is not None and self.signature[:1] in ((1,), (None,))
+
+    def __repr__(self) -> str:
+        quantization = f" {self.quantization}" if self.quantization else ""
+        return f"{self.name!r}: {self.dtype}{shape_text(self.signature)}{quantization}"
+
+
+def shape_text(shape: Sequence[int | None] | None) -> str:
+    return "[...]" if shape is None else f"[{','.join('?' if n is None else str(n) for n in shape)}]"
+
+
+def read_shape(given: Any, name: str, *, free: bool) -> tuple[Any, ...]:
+    """With `free`, a size may be None."""
+    sizes = list(given) if hasattr(given, "__iter__") else [given]
+    if not all((n is None and free) or (isinstance(n, Integral) and int(n) >= 0) for n in sizes):
+        raise InputError(f"the shape of input {name!r} cannot be {given!r}", "pass a tuple of sizes")
+    return tuple(None if n is None else int(n) for n in sizes)
+
+
+def named_values(graph: Graph, names: Sequence[str] | None) -> dict[str, Value]:
+    if names is None:
+        return dict(zip(graph.output_names, graph.outputs, strict=True))
+    for name in names:
+        if name not in graph.tensors:
+            raise InputError(f"the model has no tensor {name!r}", choose_from(name, graph.tensors))
+    return {name: graph.tensors[name] for name in names}
+
+
+def input_infos(graph: Graph, shapes: Mapping[str, Dimensions | None]) -> tuple[TensorInfo, ...]:
+    """`shapes` replace the declared ones."""
+    inputs = zip(graph.input_names, graph.inputs, strict=True)
+    infos = {name: TensorInfo.of(name, value, graph.default_shapes.get(value)) for name, value in inputs}
+    for name, given in shapes.items():
+        if name not in infos:
+            raise InputError(f"the model has no input {name!r}", choose_from(name, infos))
+        shape = None if given is None else read_shape(given, name, free=True)
+        infos[name] = replace(infos[name], shape=shape, signature=shape)
+    return tuple(infos.values())
+
+
+def output_infos(
+    graph: Graph, values: Mapping[str, Value], shapes: Mapping[str, Dimensions | None]
+) -> tuple[TensorInfo, ...]:
+    """Once `shapes` replace those of some inputs, the declared sizes of the outputs no longer hold."""
+    infos = [TensorInfo.of(name, value, graph.default_shapes.get(value)) for name, value in values.items()]
+    return tuple(replace(info, shape=None, signature=None) if shapes else info for info in infos)

@@ -1,0 +1,212 @@
+"""Running one graph of a model for one choice of outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+from numpy import empty, may_share_memory, ndarray
+
+from neurun.compiler.plan import Plan
+from neurun.errors import Invalid
+from neurun.ir.graph import Graph
+from neurun.ir.types import Array, DType, Shape
+from neurun.runtime.cache import Cache
+from neurun.runtime.executors import Execute
+from neurun.runtime.interface import Dimensions, input_infos, named_values, output_infos
+from neurun.runtime.program import LoopClock, Toolchain
+from neurun.runtime.routes import Route, Router
+from neurun.runtime.state import SessionState
+from neurun.runtime.tensors import NATIVE_LAYOUT, Tensors, in_order, readable, require_room, shapes_in_order, writable
+
+Outputs = dict[str, Array]
+
+_Slot = tuple[str, Shape, DType]
+
+_Shortcut = tuple[Sequence[_Slot], Sequence[_Slot], Execute]
+"""The inputs and outputs of a run whose shapes are all known beforehand, and what executes it."""
+
+
+class Runner:
+    nbytes = 0
+
+    def __init__(
+        self,
+        graph: Graph,
+        outputs: Sequence[str] | None,
+        shapes: Mapping[str, Dimensions | None],
+        toolchain: Toolchain,
+        state: SessionState,
+    ) -> None:
+        results = named_values(graph, outputs)
+        self.inputs, self.outputs = input_infos(graph, shapes), output_infos(graph, results, shapes)
+        self._names = tuple(results)
+        self._state, self._state_names = state, state.declare(graph)
+        held = [state.value for state in graph.states]
+        self._state_shapes = [value.shape for value in held] if all(v.type.is_concrete for v in held) else None
+        stateless = Graph([*graph.inputs, *held], [*results.values(), *(state.update for state in graph.states)])
+        self._router = Router(stateless, self.inputs, self.outputs, toolchain)
+        self._clock = LoopClock(toolchain.compiler.limits.loop_seconds)
+        self._routes: Cache[Route] = Cache()
+        self._recent: Route | None = None
+        self._shortcut: _Shortcut | None = None
+
+    def run(self, inputs: Tensors, out: Tensors = None, loop_seconds: float | None = None) -> Outputs:
+        """Inputs just like the previous run's take a shortcut, on which each call and loop counts."""
+        if self._shortcut is None or out is not None:
+            return self._run_checked(inputs, out, loop_seconds)
+        expected, results, execute = self._shortcut
+        kind = type(inputs)
+        if kind is ndarray:
+            arrays = [inputs]
+        elif kind is list or kind is tuple:
+            arrays = inputs
+        elif kind is dict and len(inputs) == len(expected):
+            arrays = []
+            for name, _, _ in expected:
+                arrays.append(inputs.get(name))
+        else:
+            return self._run_checked(inputs, out, loop_seconds)
+        if not _are_like(arrays, expected):
+            return self._run_checked(inputs, out, loop_seconds)
+        outputs = {}
+        for name, shape, dtype in results:
+            outputs[name] = empty(shape, dtype)
+        if self._state_names:
+            self._state.step_in_place(self._state_names, execute, arrays, outputs.values())
+        else:
+            execute((*arrays, *outputs.values()))
+        return outputs
+
+    def _run_checked(self, inputs: Tensors, out: Tensors, loop_seconds: float | None) -> Outputs:
+        arrays, targets = self._readable(inputs), self._writable(out)
+        shortcut = self._find_shortcut([array.shape for array in arrays])
+        if shortcut is None:
+            outputs = self._compute(arrays, targets, self._clock if loop_seconds is None else LoopClock(loop_seconds))
+        else:
+            _, results, execute = shortcut
+            outputs = _destinations(results, targets, arrays)
+            self._call(execute, arrays, list(outputs.values()))()
+        for name, target in targets.items():
+            if outputs[name] is not target:
+                target[...] = outputs[name]
+        return outputs | targets
+
+    def bind(self, inputs: Tensors, out: Tensors) -> tuple[Callable[[], object], Outputs] | None:
+        """A call that runs on the caller's own memory with no further check, if the arrays allow one."""
+        given = in_order(inputs, self.inputs, "input")
+        arrays, targets = self._readable(inputs), self._writable(out)
+        shortcut = self._find_shortcut([array.shape for array in arrays])
+        if shortcut is None or any(array is not original for array, original in zip(arrays, given, strict=True)):
+            return None
+        _, results, execute = shortcut
+        outputs = _destinations(results, targets, arrays)
+        if any(array is not targets.get(name) for name, array in outputs.items()):
+            return None
+        # Views keep their shape and dtype whatever the caller does to the originals.
+        return self._call(execute, [a.view() for a in arrays], [a.view() for a in outputs.values()]), outputs
+
+    def _call(self, execute: Execute, inputs: Sequence[Array], outputs: Sequence[Array]) -> Callable[[], object]:
+        if self._state_names:
+            return partial(self._state.step_in_place, self._state_names, execute, inputs, outputs)
+        return partial(execute, (*inputs, *outputs))
+
+    def copy_inputs(self, inputs: Tensors) -> Outputs:
+        return {info.name: array.copy() for info, array in zip(self.inputs, self._readable(inputs), strict=True)}
+
+    def _readable(self, inputs: Tensors) -> list[Array]:
+        return list(map(readable, in_order(inputs, self.inputs, "input"), self.inputs))
+
+    def _writable(self, out: Tensors) -> Outputs:
+        if out is None:
+            return {}
+        given = zip(self.outputs, in_order(out, self.outputs, "output", complete=False), strict=True)
+        return {info.name: writable(array, info) for info, array in given if array is not None}
+
+    def _route(self, shapes: Sequence[Shape]) -> Route:
+        self._recent = route = self._routes.get(tuple(shapes), lambda: self._router.route(shapes))
+        return route
+
+    def _find_shortcut(self, shapes: Sequence[Shape]) -> _Shortcut | None:
+        shortcut = self._shortcut
+        if shortcut and [shape for _, shape, _ in shortcut[0]] == shapes:
+            return shortcut
+        if self._state_shapes is None:
+            return None
+        route = self._route([*shapes, *self._state_shapes])
+        if route.tail or [shape for shape, _ in route.results[len(self._names) :]] != self._state_shapes:
+            return None
+        expected = [(info.name, shape, info.dtype) for info, shape in zip(self.inputs, shapes, strict=True)]
+        results = [(name, *result) for name, result in zip(self._names, route.results, strict=False)]
+        self._shortcut = shortcut = expected, results, route.execute
+        return shortcut
+
+    def _compute(self, arrays: Sequence[Array], targets: Outputs, clock: LoopClock) -> Outputs:
+        """For outputs or states whose shapes only the run can tell."""
+        outputs: Outputs = {}
+
+        def compute(states: Sequence[Array]) -> Sequence[Array]:
+            fed = [*arrays, *states]
+            results = self._route([array.shape for array in fed]).compute(fed, clock)
+            outputs.update(zip(self._names, results, strict=False))
+            for name, target in targets.items():
+                require_room(target, name, outputs[name].shape)
+            return results[len(self._names) :]
+
+        if self._state_names:
+            self._state.step(self._state_names, compute)
+        else:
+            compute(())
+        return outputs
+
+    def prepare(self, shapes: Tensors) -> dict[str, Shape | None]:
+        given = shapes_in_order(shapes, self.inputs)
+        route = self._route([*given, *(self._state[name].shape for name in self._state_names)])
+        self._shortcut = None
+        return {name: None if route.tail else route.results[i][0] for i, name in enumerate(self._names)}
+
+    def prepare_usual(self, free_size: int | None = None) -> None:
+        """Compile for the model's usual shapes, if it has any, taking `free_size` for sizes that it leaves open."""
+        shapes = [info.shape and [free_size if n is None else n for n in info.shape] for info in self.inputs]
+        if any(shape is None or None in shape for shape in shapes):
+            return
+        # Converters write 1 as the usual size of any free dimension, which not every model can take.
+        with suppress(*(() if all(info.is_static for info in self.inputs) else (Invalid,))):
+            self.prepare(shapes)
+
+    def plans(self) -> list[Plan]:
+        """Those of the latest run."""
+        if self._recent is None:
+            self.prepare_usual(free_size=1)
+        return self._recent.plans() if self._recent else []
+
+
+def _are_like(arrays: Sequence[Array], slots: Sequence[_Slot]) -> bool:
+    if len(arrays) != len(slots):
+        return False
+    position = 0  # Counting by hand takes half the time of `zip` or `enumerate`.
+    for _, shape, dtype in slots:
+        array = arrays[position]
+        if type(array) is not ndarray or array.shape != shape or array.dtype != dtype:
+            return False
+        if array.flags.num & NATIVE_LAYOUT != NATIVE_LAYOUT:
+            return False
+        position += 1  # noqa: SIM113
+    return True
+
+
+def _destinations(results: Sequence[_Slot], targets: Outputs, inputs: Sequence[Array]) -> Outputs:
+    """The caller's arrays where a backend can safely write straight into them, and otherwise new ones."""
+    taken = list(inputs)
+    outputs = {}
+    for name, shape, dtype in results:
+        target = targets.get(name)
+        if target is not None:
+            require_room(target, name, shape)
+            if _are_like([target], [(name, shape, dtype)]) and not any(may_share_memory(target, a) for a in taken):
+                outputs[name] = target
+                taken.append(target)
+                continue
+        outputs[name] = empty(shape, dtype)
+    return outputs

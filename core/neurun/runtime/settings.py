@@ -1,0 +1,73 @@
+"""A session's arguments, checked. NEURUN_* variables stand in for those that are not given."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+
+from neurun.errors import BackendError, InputError
+from neurun.runtime.backends import Options
+from neurun.runtime.cpus import usable_cpus
+from neurun.runtime.messages import choose_from
+
+EXECUTORS = ("linear", "dataflow")
+
+_MOST_THREADS = 1024
+
+
+def variable(name: str) -> str | None:
+    return os.environ.get(f"NEURUN_{name}", "").strip() or None
+
+
+def backend_names(given: str | Sequence[str] | None) -> list[str] | None:
+    given = variable("BACKENDS") if given is None else given
+    if given is None:
+        return None
+    if isinstance(given, str):
+        given = [name.strip() for name in given.split(",")]
+    if not isinstance(given, Sequence) or not given or not all(isinstance(name, str) for name in given):
+        raise BackendError(f"backends must be a list of names, got {given!r}", "pass None for the defaults")
+    return list(dict.fromkeys(given))
+
+
+def thread_count(given: int | None) -> int:
+    source = "threads"
+    count: object = given
+    if given is None:
+        source, text = "NEURUN_THREADS", variable("THREADS")
+        if text is None:
+            return usable_cpus()
+        count = int(text) if text.isdecimal() else text
+    if isinstance(count, bool) or not isinstance(count, Integral) or not 1 <= int(count) <= _MOST_THREADS:
+        raise InputError(
+            f"{source} must be a whole number from 1 to {_MOST_THREADS}, got {count!r}",
+            "leave it out to use every processor that is allowed",
+        )
+    return int(count)
+
+
+def output_names(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"outputs must be the names of tensors, got {given!r}", "pass None for the model's own")
+    return names
+
+
+def executor_name(given: str | None) -> str:
+    name = given or variable("EXECUTOR") or "linear"
+    if name not in EXECUTORS:
+        raise InputError(f"there is no executor {name!r}", choose_from(name, EXECUTORS))
+    return name
+
+
+def backend_options(given: Options | None) -> Options:
+    given = {} if given is None else given
+    if not isinstance(given, Mapping) or not all(isinstance(options, Mapping) for options in given.values()):
+        raise InputError(
+            f"options must map each backend's name to its own options, got {given!r}",
+            "write it like {'acl_neon': {'target': 'avx2'}}",
+        )
+    return given

@@ -1,0 +1,119 @@
+"""What a stateful model carries from one run to the next."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from neurun.errors import InputError, Invalid
+from neurun.ir.graph import Graph, unique_names
+from neurun.ir.types import Array
+from neurun.runtime.executors import Execute
+from neurun.runtime.forking import Threaded
+from neurun.runtime.interface import TensorInfo
+from neurun.runtime.messages import choose_from
+from neurun.runtime.tensors import readable, wrong_shape
+
+Names = tuple[str, ...]
+
+
+class SessionState(Threaded, Mapping[str, Array]):
+    """Arrays by name. Reading one gives a copy; assigning to a name replaces that state.
+
+    Runs take turns, and one that fails changes nothing. Signatures share the states whose names are equal.
+    """
+
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._infos: dict[str, TensorInfo] = {}
+        self._initial: dict[str, Array] = {}
+        self._resting: dict[str, Array] = {}
+        # The states of the graph that ran last, in its order, and the arrays that its next run writes.
+        self._names: Names = ()
+        self._current: Sequence[Array] = ()
+        self._spare: Sequence[Array] = ()
+
+    def renew_threading(self) -> None:
+        self._turn = threading.Lock()
+
+    def declare(self, graph: Graph) -> Names:
+        names = unique_names([state.value.name for state in graph.states], "state")
+        for name, state in zip(names, graph.states, strict=True):
+            info = TensorInfo.of(name, state.value)
+            if self._infos.setdefault(name, info) != info or state.update.dtype != info.dtype:
+                raise Invalid(f"the state {info} is also given another type")
+            if name not in self._initial:
+                self._initial[name] = self._checked(name, state.initial)
+                self._resting[name] = self._initial[name].copy()
+        return names
+
+    def step_in_place(self, names: Names, execute: Execute, inputs: Iterable[Array], outputs: Iterable[Array]) -> None:
+        """One run in which no state changes its shape."""
+        with self._turn:
+            if names is not self._names:
+                self._select(names)
+            current, spare = self._current, self._spare
+            execute((*inputs, *current, *outputs, *spare))
+            self._current, self._spare = spare, current
+
+    def step(self, names: Names, compute: Callable[[Sequence[Array]], Sequence[Array]]) -> None:
+        """One run, in which `compute` gives new arrays for the present ones."""
+        with self._turn:
+            if names is not self._names:
+                self._select(names)
+            updates = compute(self._current)
+            for name, update in zip(names, updates, strict=True):
+                if not self._infos[name].admits(update.shape):
+                    raise wrong_shape(self._infos[name], update.shape, "the next value of state")
+            self._current = updates
+
+    def _select(self, names: Names) -> None:
+        self._resting.update(zip(self._names, self._current, strict=True))
+        current = [self._resting[name] for name in names]
+        self._names, self._current, self._spare = names, current, [np.empty_like(array) for array in current]
+
+    def reset(self) -> None:
+        self.update(self._initial)
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        """Replace several states at once, or none if one does not fit."""
+        checked = {name: self._checked(name, value) for name, value in values.items()}
+        with self._turn:
+            self._select(())
+            self._resting.update(checked)
+
+    def copy(self) -> dict[str, Array]:
+        """All the states, as they stand between two runs."""
+        with self._turn:
+            arrays = self._resting | dict(zip(self._names, self._current, strict=True))
+            return {name: array.copy() for name, array in arrays.items()}
+
+    def _checked(self, name: str, value: Any) -> Array:
+        if name not in self._infos:
+            raise InputError(f"the model has no state {name!r}", choose_from(name, self) if self else None)
+        array = readable(value, self._infos[name], "state")
+        if not self._infos[name].admits(array.shape):
+            raise wrong_shape(self._infos[name], array.shape, "state")
+        return array.copy()
+
+    def __getitem__(self, name: str) -> Array:
+        with self._turn:
+            return (self._current[self._names.index(name)] if name in self._names else self._resting[name]).copy()
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.update({name: value})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._infos)
+
+    def __len__(self) -> int:
+        return len(self._infos)
+
+    def __repr__(self) -> str:
+        return f"<SessionState {list(self._infos.values())}>"

@@ -1,0 +1,1 @@
+"""The loader of ONNX models. Installing the extra `onnx` lets `neurun.Session` open them."""

@@ -1,0 +1,138 @@
+"""Walking ONNX graphs and functions. Each operator becomes one deferred node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
+
+from neurun import TensorType, Value, constant
+from neurun.errors import Invalid, Unsupported
+from neurun.plugin import ModelFile, Results, defer
+from neurun.recipes.basic import convert
+from neurun_onnx.contrib import CONTRIB_OPERATORS, standard_nodes
+from neurun_onnx.control import CONTROL_OPERATORS
+from neurun_onnx.faults import Blame
+from neurun_onnx.nodes import OnnxNode, in_running_order, read_opsets
+from neurun_onnx.operators.table import find_lowering
+from neurun_onnx.qdq import integer_form
+from neurun_onnx.schemas import TYPE_ATTRIBUTES, Schema, find_schema
+from neurun_onnx.scopes import Origin, Scope, Tensor
+from neurun_onnx.support import node_gaps
+from neurun_onnx.tensors import WORKING, Kind, read_tensor
+
+_LISTED_CONSTANTS = {
+    "value_float": TensorProto.FLOAT,
+    "value_floats": TensorProto.FLOAT,
+    "value_int": TensorProto.INT64,
+    "value_ints": TensorProto.INT64,
+}
+_UNRANKED = {kind: TensorType(dtype, None) for kind, dtype in WORKING.items()}
+
+
+class Importer:
+    def __init__(self, file: ModelFile, functions: Iterable[FunctionProto] = ()) -> None:
+        self._path, self._limits = file.path, file.limits
+        self._functions = {(function.domain, function.name): function for function in functions}
+        self._count = 0
+
+    def graph(self, proto: GraphProto, scope: Scope) -> list[Tensor]:
+        """The outputs of a graph whose inputs `scope` already defines."""
+        for initializer in proto.initializer:
+            with Blame(f"the constant {initializer.name!r}"):
+                scope.define(str(initializer.name), self._constant(initializer))
+        self._nodes(proto.node, scope)
+        return [scope[str(output.name)] for output in proto.output]
+
+    def _constant(self, proto: TensorProto) -> Tensor:
+        return Tensor(constant(read_tensor(proto, self._path, self._limits)), proto.data_type)
+
+    def _nodes(self, protos: Sequence[NodeProto], scope: Scope) -> None:
+        self._count += len(protos) + 1
+        self._limits.check("nodes", self._count, "the number of nodes")
+        self._limits.check("nesting", scope.depth, "the depth of subgraphs and functions")
+        for node in in_running_order([OnnxNode.read(proto, scope.arguments) for proto in protos]):
+            with Blame(f"node {node.name!r} ({node.label})"):
+                for part in standard_nodes(node) if node.label in CONTRIB_OPERATORS else (node,):
+                    for name, tensor in zip(part.outputs, self._results(part, scope), strict=True):
+                        scope.define(name, tensor)
+
+    def _results(self, node: OnnxNode, scope: Scope) -> Sequence[Tensor]:
+        inputs = scope.operands(node)
+        if function := self._functions.get((node.domain, node.op_type)):
+            return self._call(function, node, inputs, scope)
+        opset = scope.opsets[""]
+        if not (schema := find_schema(node.op_type, opset)):
+            raise Invalid(f"opset {opset} has no such operator")
+        # The survey of the model could not see attributes that a function call passes on, or definitions.
+        if scope.depth and (gaps := list(node_gaps(node, opset))):
+            raise Unsupported(f"neurun does not support {', '.join(gaps)}")
+        schema.check(node)
+        if node.op_type == "Constant":
+            return [self._constant_node(node)]
+        if node.op_type in CONTROL_OPERATORS:
+            return CONTROL_OPERATORS[node.op_type](node, inputs, scope, self.graph)
+        kinds = schema.result_kinds(node, [tensor and tensor.kind for tensor in inputs])
+        origin, values = Origin(node, inputs), [tensor and tensor.value for tensor in inputs]
+        if integer := integer_form(origin, partial(self._bound, opset=opset, kinds=kinds)):
+            lower, values = integer
+        elif find_lowering(node.op_type, opset):
+            lower = self._bound(node, opset, kinds)
+        else:
+            lower = partial(self._expand, schema, node, [tensor and tensor.kind for tensor in inputs], opset)
+        declared = [_UNRANKED[kind] for kind in kinds]
+        results = defer(node.label, partial(_lower, node.label, lower, declared), values, declared, node.name)
+        return [Tensor(value, kind, origin) for value, kind in zip(results, kinds, strict=True)]
+
+    def _bound(self, node: OnnxNode, opset: int, kinds: Sequence[Kind]) -> Callable[..., Results]:
+        """The operator's lowering, with its attributes filled in."""
+        lowering = find_lowering(node.op_type, opset)
+        assert lowering is not None
+        keywords: dict[str, Any] = {name: node.get(name) for name in node.attributes if name not in TYPE_ATTRIBUTES}
+        for name, given in keywords.items():
+            if isinstance(given, TensorProto):
+                keywords[name] = self._constant(given).value
+        offered = {"outputs": len(node.outputs), "result": kinds[0]}
+        keywords |= {name: given for name, given in offered.items() if name in lowering.parameters}
+        return partial(lowering.function, **keywords)
+
+    def _constant_node(self, node: OnnxNode) -> Tensor:
+        (name,) = node.attributes
+        if name == "value":
+            return self._constant(node.get(name))
+        if name not in _LISTED_CONSTANTS:
+            raise Unsupported(f"a constant given as {name} is not supported")
+        kind = _LISTED_CONSTANTS[name]
+        return Tensor(constant(np.array(node.get(name), WORKING[kind])), kind)
+
+    def _call(
+        self, function: FunctionProto, node: OnnxNode, inputs: Sequence[Tensor | None], caller: Scope
+    ) -> list[Tensor]:
+        arguments = {default.name: default for default in function.attribute_proto} | dict(node.attributes)
+        scope = Scope({**caller.opsets, **read_opsets(function.opset_import)}, arguments, caller.depth + 1)
+        given = {str(name): tensor for name, tensor in zip(function.input, inputs, strict=False) if tensor}
+        scope.tensors |= given
+        scope.absent |= set(map(str, function.input)) - given.keys()
+        self._nodes(function.node, scope)
+        # An output that the caller skips need not be computed; any tensor can stand in its place.
+        wanted = [str(inner) if outer else None for inner, outer in zip(function.output, node.outputs, strict=False)]
+        return [scope[name or str(wanted[-1])] for name in wanted]
+
+    def _expand(
+        self, schema: Schema, node: OnnxNode, kinds: Sequence[Kind | None], opset: int, *values: Value | None
+    ) -> Results:
+        inputs = [Tensor(value, kind) if value and kind else None for value, kind in zip(values, kinds, strict=True)]
+        function = schema.definition(node, [tensor and (tensor.kind, tensor.value.shape) for tensor in inputs])
+        importer = Importer(ModelFile(b"", limits=self._limits))
+        return [tensor.value for tensor in importer._call(function, node, inputs, Scope({"": opset}))]
+
+
+def _lower(label: str, lower: Callable[..., Results], declared: Sequence[TensorType], *inputs: Value | None) -> Results:
+    """A lowering may give more results than the node has, and other dtypes."""
+    with Blame(label):
+        results = lower(*inputs)
+        values = [results] if isinstance(results, Value) else results
+        return [convert(value, type.element) for value, type in zip(values, declared, strict=False)]

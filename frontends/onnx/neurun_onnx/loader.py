@@ -1,0 +1,58 @@
+"""From an ONNX file to a graph."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, ValueInfoProto
+
+from neurun import TensorType, Value, placeholder
+from neurun.errors import Invalid, ModelError
+from neurun.plugin import Graph, ModelFile, defer
+from neurun.recipes.basic import convert
+from neurun_onnx.faults import Blame
+from neurun_onnx.importing import Importer
+from neurun_onnx.nodes import read_opsets
+from neurun_onnx.scopes import Scope, Tensor, declared_shape
+from neurun_onnx.support import require_support
+from neurun_onnx.tensors import WORKING, kind_name, native_dtype
+
+
+def load(file: ModelFile) -> Graph:
+    if file.signature is not None:
+        raise ModelError(f"ONNX models have no signatures, so there is no {file.signature!r}")
+    try:
+        model = ModelProto.FromString(file.data)
+    except DecodeError:
+        raise ModelError("the ONNX file is damaged or cut short", remedy="download or export it again") from None
+    if not model.graph.output or not model.opset_import:
+        raise ModelError("the ONNX file has no outputs or no opset; it may be cut short")
+    with Blame("the ONNX graph"):
+        require_support(model)
+        return _import(model, file)
+
+
+def _import(model: ModelProto, file: ModelFile) -> Graph:
+    scope = Scope(read_opsets(model.opset_import))
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = [_input(info, scope) for info in model.graph.input if info.name not in constants]
+    results = Importer(file, model.functions).graph(model.graph, scope)
+    outputs = {str(info.name): _output(info, result) for info, result in zip(model.graph.output, results, strict=True)}
+    return Graph(inputs, outputs, tensors={name: tensor.value for name, tensor in scope.tensors.items()})
+
+
+def _input(info: ValueInfoProto, scope: Scope) -> Value:
+    name, kind = str(info.name), info.type.tensor_type.elem_type
+    with Blame(f"input {name!r}"):
+        value = placeholder(name, declared_shape(info), native_dtype(kind))
+        scope.define(name, Tensor(convert(value, WORKING[kind]), kind))
+    return value
+
+
+def _output(info: ValueInfoProto, result: Tensor) -> Value:
+    with Blame(f"output {info.name!r}"):
+        if (kind := info.type.tensor_type.elem_type) and kind != result.kind:
+            raise Invalid(f"it is declared as {kind_name(kind)}, but computed as {kind_name(result.kind)}")
+        declared = TensorType(native_dtype(result.kind), declared_shape(info))
+    return defer("Output", partial(convert, element=declared.dtype), [result.value], [declared], str(info.name))[0]

@@ -1,0 +1,110 @@
+"""Convolutions. They run channels-last, between transposes that the core's passes cancel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from neurun import ElementType, Value, ops
+from neurun.errors import Invalid, Unsupported
+from neurun.recipes import shapes
+from neurun.recipes.basic import reinterpret, reshape, stored, transpose
+from neurun_onnx.operators.table import operator
+from neurun_onnx.operators.windows import (
+    AutoPad,
+    Sizes,
+    Window,
+    from_image,
+    image_parameters,
+    sliding_windows,
+    stated_windows,
+    to_image,
+)
+
+
+def _taps(w: Value, kernel_shape: Sizes) -> Sizes:
+    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+        raise Invalid(f"kernel_shape {list(kernel_shape)} does not match the weights {w.type}")
+    return w.shape[2:]
+
+
+def _planar(w: Value) -> Value:
+    """Weights with two spatial axes. The channel axes stay in place, so scales along either still apply."""
+    return reinterpret(shapes.expand_dims(stored(w), 2), w.element) if w.rank == 3 else w
+
+
+@operator("Conv")
+def conv(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sizes = (),
+    group: int = 1,
+    kernel_shape: Sizes = (),
+    pads: Sizes = (),
+    strides: Sizes = (),
+    output: ElementType | None = None,
+) -> Value:
+    windows = sliding_windows(x, _taps(w, kernel_shape), strides, dilations, pads, auto_pad)
+    if x.shape[1] != w.shape[1] * group:
+        raise Invalid(f"{x.shape[1]} input channels do not fit the weights {w.type} in {group} groups")
+    if len(windows) > 2:
+        raise Unsupported("3-D")
+    depthwise = group > 1 and w.shape[1] == 1
+    op = (ops.DepthwiseConv2D if depthwise else ops.Conv2D)(**image_parameters(windows), output=output)
+    weights = transpose(_planar(w), (1, 2, 3, 0) if depthwise else (0, 2, 3, 1))
+    return from_image(op(to_image(x), weights, *filter(None, [bias])), x.rank)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sizes = (),
+    group: int = 1,
+    kernel_shape: Sizes = (),
+    output_padding: Sizes = (),
+    output_shape: Sizes = (),
+    pads: Sizes = (),
+    strides: Sizes = (),
+    output: ElementType | None = None,
+) -> Value:
+    windows = stated_windows(x, _taps(w, kernel_shape), strides, dilations, pads if auto_pad != "VALID" else ())
+    extras = output_padding or [0] * len(windows)
+    whole = [(n - 1) * k.stride + k.span + extra for n, k, extra in zip(x.shape[2:], windows, extras, strict=True)]
+    sizes = output_shape[-len(windows) :]
+    if not sizes and auto_pad.startswith("SAME"):
+        sizes = [n * window.stride for n, window in zip(x.shape[2:], windows, strict=True)]
+    if sizes:
+        windows = [k.sharing(max(full - n, 0), auto_pad) for k, full, n in zip(windows, whole, sizes, strict=True)]
+    else:
+        sizes = [full - window.before - window.after for full, window in zip(whole, windows, strict=True)]
+    if len(windows) > 2:
+        raise Unsupported("3-D")
+    if group > 1:
+        return _grouped_transpose(x, w, bias, group, windows, sizes)
+    op = ops.TransposeConv(**image_parameters(windows), output_size=(1, *sizes)[-2:], output=output)
+    return from_image(op(to_image(x), transpose(_planar(w), (1, 2, 3, 0)), *filter(None, [bias])), x.rank)
+
+
+def _grouped_transpose(
+    x: Value, w: Value, bias: Value | None, group: int, windows: Sequence[Window], sizes: Sizes
+) -> Value:
+    """An ordinary convolution by the mirrored kernel, of the input with zeros between its elements."""
+    for axis, (window, size) in enumerate(zip(windows, sizes, strict=True), 2):
+        spaced = ops.Pad(amounts=_along(axis + 1, x.rank + 1, 0, window.stride - 1))(shapes.expand_dims(x, axis + 1))
+        x = reshape(spaced, (*x.shape[:axis], -1, *x.shape[axis + 1 :]))
+        x = ops.Pad(amounts=_along(axis, x.rank, window.span - 1, max(size + window.before - x.shape[axis], 0)))(x)
+        x = shapes.slice_axes(x, {axis: slice(window.before, window.before + size + window.span - 1)})
+    mirrored = shapes.slice_axes(w, dict.fromkeys(range(2, w.rank), slice(None, None, -1)))
+    by_group = transpose(reshape(mirrored, (group, -1, *w.shape[1:])), (0, 2, 1, *range(3, w.rank + 1)))
+    weights = reshape(by_group, (-1, *by_group.shape[2:]))
+    return conv(x, weights, bias, group=group, dilations=[window.dilation for window in windows])
+
+
+def _along(axis: int, rank: int, before: int, after: int) -> tuple[tuple[int, int], ...]:
+    return tuple((before, after) if i == axis else (0, 0) for i in range(rank))

@@ -1,0 +1,128 @@
+"""Operators whose positions come from data."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from neurun import Value, ops
+from neurun.errors import Invalid
+from neurun.recipes import shapes
+from neurun.recipes.basic import binary, convert, reshape, transpose
+from neurun_onnx.operators.table import operator
+
+Reduction = Literal["none", "add", "mul", "min", "max"]
+
+
+def positions_along(shape: tuple[int, ...], axis: int) -> Value:
+    """Each element's position along one axis, in a shape that broadcasts to `shape`."""
+    return reshape(shapes.arange(shape[axis], "int64"), [n if i == axis else 1 for i, n in enumerate(shape)])
+
+
+def _coordinates(x: Value, indices: Value, axis: int) -> Value:
+    """Each element's own coordinates, with its index in place of the one along `axis`."""
+    if indices.rank != x.rank:
+        raise Invalid(f"the indices must have the rank of {x.type}")
+    spread, axis = ops.Broadcast(shape=indices.shape), x.type.axis(axis)
+    parts = [
+        convert(indices, "int64") if i == axis else spread(positions_along(indices.shape, i)) for i in range(x.rank)
+    ]
+    return shapes.stack(parts, -1)
+
+
+@operator("Gather")
+def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return ops.Gather(axis=axis, wrap=True)(x, indices)
+
+
+@operator("GatherElements")
+def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    if x.type.axis(axis) == x.rank - 1 == indices.rank - 1 and x.shape[:-1] == indices.shape[:-1]:
+        return ops.Gather(axis=-1, batch_dims=x.rank - 1, wrap=True)(x, indices)
+    return ops.GatherND(wrap=True)(x, _coordinates(x, indices, axis))
+
+
+@operator("GatherND")
+def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    if not 0 <= batch_dims < indices.rank or x.shape[:batch_dims] != indices.shape[:batch_dims]:
+        raise Invalid(f"the first {batch_dims} dimensions of the data and the indices must match")
+    column = (*indices.shape[:-1], 1)
+    batches = [ops.Broadcast(shape=column)(positions_along(column, axis)) for axis in range(batch_dims)]
+    coordinates = shapes.concat([*batches, convert(indices, "int64")], -1)
+    return ops.GatherND(wrap=True)(*_addressable(x, coordinates))
+
+
+def _addressable(x: Value, coordinates: Value) -> tuple[Value, Value]:
+    """No coordinates mean the whole tensor, which is the only row of a larger one."""
+    if coordinates.shape[-1]:
+        return x, coordinates
+    return shapes.expand_dims(x, 0), ops.Broadcast(shape=(*coordinates.shape[:-1], 1))(np.int64(0))
+
+
+@operator("ScatterND")
+def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Reduction = "none") -> Value:
+    scatter = ops.ScatterND(combine="replace" if reduction == "none" else reduction, wrap=True)
+    return reshape(scatter(*_addressable(x, indices), updates), x.shape)
+
+
+@operator("ScatterElements", "Scatter")
+def scatter_elements(
+    x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: Reduction = "none"
+) -> Value:
+    return scatter_nd(x, _coordinates(x, indices, axis), updates, reduction=reduction)
+
+
+@operator("TensorScatter")
+def tensor_scatter(
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
+) -> Value:
+    axis = cache.type.axis(axis)
+    rows = update.shape[: axis + 1]
+    places = positions_along(rows, axis)
+    if starts is not None:
+        places = places + reshape(starts, (-1,) + (1,) * axis)
+    if mode == "circular":
+        places = binary("floor_mod", places, cache.shape[axis])
+    parts = [*(positions_along(rows, i) for i in range(axis)), places]
+    return ops.ScatterND()(cache, shapes.stack([ops.Broadcast(shape=rows)(part) for part in parts], -1), update)
+
+
+def _true_positions(mask: Value) -> tuple[Value, Value]:
+    """The positions of a vector's true elements, followed by filler, and their count."""
+    (size,) = mask.shape
+    ones = convert(mask, "int64")
+    # False elements all go to one spare place at the end.
+    slots = ops.Select()(mask, ops.CumSum(exclusive=True)(ones), np.int64(size))
+    empty = ops.Broadcast(shape=(size + 1,))(np.int64(0))
+    packed = ops.ScatterND(combine="max")(empty, shapes.expand_dims(slots, 1), shapes.arange(size, "int64"))
+    return shapes.slice_axes(packed, {0: slice(size)}), ops.Reduce(function="sum", axes=(0,))(ones)
+
+
+@operator("NonZero")
+def non_zero(x: Value) -> Value:
+    flat, count = _true_positions(convert(reshape(x, (x.type.size,)), bool))
+    strides = np.array([math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)], np.int64).reshape(-1, 1)
+    return shapes.trim(binary("trunc_mod", flat / strides, np.reshape(x.shape, (-1, 1))), count, axis=1)
+
+
+@operator("Compress")
+def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    if axis is None:
+        x, axis = reshape(x, (x.type.size,)), 0
+    chosen, count = _true_positions(shapes.slice_axes(condition, {0: slice(x.shape[x.type.axis(axis)])}))
+    return shapes.trim(ops.Gather(axis=axis)(x, chosen), count, axis)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0) -> Value:
+    order = (batch_axis, time_axis, *range(2, x.rank))
+    times, ends = shapes.arange(x.shape[time_axis], "int64"), reshape(lengths, (-1, 1))
+    sources = ops.Select()(binary("less", times, ends), ends - 1 - times, times)
+    return transpose(ops.Gather(axis=1, batch_dims=1)(transpose(x, order), sources), order)

@@ -1,0 +1,168 @@
+"""Operators that rearrange elements, or describe a shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from neurun import ElementType, Value, constant, ops
+from neurun.errors import Invalid, Unsupported
+from neurun.plugin import Results
+from neurun.recipes import shapes
+from neurun.recipes.basic import reshape, transpose
+from neurun_onnx.operators.table import Ints, ints, number, operator
+
+BlockOrder = Literal["DCR", "CRD"]
+
+
+@operator("Identity")
+def identity(x: Value) -> Value:
+    return x
+
+
+@operator("Dropout")
+def dropout(x: Value, ratio: Value | float | None = None, training: Value | None = None, *, seed: int = 0) -> Results:
+    if training is not None and number(training) and (ratio is None or number(ratio)):
+        raise Unsupported("Dropout in training mode is not supported", remedy="export the model for inference")
+    return x, ops.Broadcast(shape=x.shape)(constant(True))
+
+
+@operator("Shape")
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return constant(np.array(x.shape[start:end], np.int64))
+
+
+@operator("Size")
+def size_of(x: Value) -> Value:
+    return constant(np.int64(x.type.size))
+
+
+@operator("Reshape")
+def reshape_(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    return reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in enumerate(ints(shape))])
+
+
+@operator("Flatten")
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    axis = axis if axis == x.rank else x.type.axis(axis)
+    return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@operator("Squeeze")
+def squeeze(x: Value, axes: Ints | None = None) -> Value:
+    return shapes.squeeze(x, ints(axes) or None)
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Value, axes: Ints) -> Value:
+    shape, added = list(x.shape), ints(axes)
+    rank = x.rank + len(added)
+    places = {axis % rank for axis in added if -rank <= axis < rank}
+    if len(places) < len(added):
+        raise Invalid(f"the axes {added} repeat, or lie outside a tensor of rank {rank}")
+    for axis in sorted(places):
+        shape.insert(axis, 1)
+    return reshape(x, shape)
+
+
+@operator("Transpose")
+def transpose_(x: Value, *, perm: Sequence[int] | None = None) -> Value:
+    return transpose(x, reversed(range(x.rank)) if perm is None else perm)
+
+
+@operator("Expand")
+def expand(x: Value, shape: Value) -> Value:
+    return ops.Broadcast(shape=np.broadcast_shapes(x.shape, tuple(ints(shape))))(x)
+
+
+@operator("Tile")
+def tile(x: Value, repeats: Value) -> Value:
+    return shapes.tile(x, ints(repeats))
+
+
+@operator("Concat")
+def concat(*xs: Value, axis: int, output: ElementType | None = None) -> Value:
+    # Exporters join empty tensors of any shape, and ONNX Runtime lets them.
+    fitting = [x for x in xs if x.type.size] or xs
+    return shapes.concat(fitting, axis, output)
+
+
+@operator("Split")
+def split_(
+    x: Value, split: Ints | None = None, *, outputs: int, axis: int = 0, num_outputs: int | None = None
+) -> Results:
+    if sizes := ints(split):
+        return shapes.split(x, sizes, axis)
+    if num_outputs is None:
+        return shapes.split(x, outputs, axis)
+    part = -(-x.shape[x.type.axis(axis)] // num_outputs)
+    return [shapes.slice_axes(x, {axis: slice(i * part, (i + 1) * part)}) for i in range(outputs)]
+
+
+@operator("Slice")
+def slice_(x: Value, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Value | None = None) -> Value:
+    count, cuts = len(ints(starts)), {}
+    entries = zip(ints(axes) or range(count), ints(starts), ints(ends), ints(steps) or [1] * count, strict=True)
+    for axis, start, end, step in entries:
+        # Unlike Python, ONNX takes a start before the beginning as the first element even when going backwards.
+        cuts[axis] = slice(max(start, -x.shape[x.type.axis(axis)]), end, step)
+    return shapes.slice_axes(x, cuts)
+
+
+@operator("Pad")
+def pad(
+    x: Value,
+    pads: Ints,
+    value: Value | float | None = None,
+    axes: Value | None = None,
+    *,
+    mode: Literal["constant", "reflect", "edge", "wrap", "symmetric"] = "constant",
+) -> Value:
+    sides, padded = ints(pads), list(map(x.type.axis, ints(axes))) or range(x.rank)
+    amounts = dict(zip(padded, zip(sides[: len(padded)], sides[len(padded) :], strict=True), strict=True))
+    x = shapes.slice_axes(x, {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in amounts.items()})
+    grown = tuple((max(a, 0), max(b, 0)) for a, b in (amounts.get(axis, (0, 0)) for axis in range(x.rank)))
+    if mode == "constant":
+        return _pad_with(x, grown, value)
+    if mode == "edge" or (mode != "wrap" and all(max(pair) < n for pair, n in zip(grown, x.shape, strict=True))):
+        return ops.Pad(amounts=grown, mode=mode)(x)
+    for axis, pair in enumerate(grown):
+        x = _pad_periodically(x, axis, pair, mode) if any(pair) else x
+    return x
+
+
+def _pad_with(x: Value, amounts: tuple[tuple[int, int], ...], value: Value | float | None) -> Value:
+    if not isinstance(value, Value) or value.data is not None:
+        return ops.Pad(amounts=amounts, value=None if value is None else number(value))(x)
+    inside = ops.Pad(amounts=amounts)(ops.Broadcast(shape=x.shape)(constant(True)))
+    return ops.Select()(inside, ops.Pad(amounts=amounts)(x), reshape(value, ()))
+
+
+def _pad_periodically(x: Value, axis: int, amounts: tuple[int, int], mode: str) -> Value:
+    forwards = list(range(x.shape[axis]))
+    period = forwards + {"wrap": [], "reflect": forwards[-2:0:-1], "symmetric": forwards[::-1]}[mode]
+    places = shapes.arange(len(forwards) + sum(amounts), "int64") - amounts[0]
+    phases = ops.Binary(function="floor_mod")(places, np.int64(len(period)))
+    return ops.Gather(axis=axis)(x, ops.Gather()(np.array(period, np.int64), phases))
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
+    image = shapes.to_channels_last(x)
+    if mode == "CRD":
+        image = _swap_channel_factors(image, x.shape[1] // blocksize**2)
+    return shapes.to_channels_first(shapes.depth_to_space(image, blocksize))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
+    image = shapes.space_to_depth(shapes.to_channels_last(x), blocksize)
+    return shapes.to_channels_first(_swap_channel_factors(image, blocksize**2) if mode == "CRD" else image)
+
+
+def _swap_channel_factors(image: Value, outer: int) -> Value:
+    factored = reshape(image, (*image.shape[:3], outer, image.shape[3] // outer))
+    return reshape(transpose(factored, (0, 1, 2, 4, 3)), image.shape)

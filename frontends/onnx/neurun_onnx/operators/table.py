@@ -1,0 +1,69 @@
+"""The table of lowerings.
+
+A lowering is a function from an operator's inputs, which have concrete shapes, to its results. Its keyword
+parameters are the attributes that it understands, and a `Literal` annotation lists the values that it does.
+It may also ask for `outputs`, their number, and `result`, the first one's ONNX type.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from neurun import Value
+from neurun.plugin import Results
+
+Function = TypeVar("Function", bound=Callable[..., Results])
+
+Ints = Value | Sequence[int]
+"""What was an attribute in early opsets and is an input in later ones."""
+
+
+class Lowering:
+    def __init__(self, function: Callable[..., Results], since: int) -> None:
+        self.function, self.since = function, since
+
+    @cached_property
+    def parameters(self) -> dict[str, tuple[Any, ...] | None]:
+        """Each one's permitted values, or None for any."""
+        hints = {name: p.annotation for name, p in inspect.signature(self.function, eval_str=True).parameters.items()}
+        return {name: get_args(hint) if get_origin(hint) is Literal else None for name, hint in hints.items()}
+
+
+LOWERINGS: dict[str, list[Lowering]] = {}
+
+# Operators that are expanded by the definitions which the standard gives in terms of others.
+DEFINED = frozenset({
+    "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "Celu", "CenterCropPad", "GeGLU",
+    "GroupedMatMul", "HammingWindow", "HannWindow", "LinearAttention", "LogCumSumExp", "MeanVarianceNormalization",
+    "Mish", "NegativeLogLikelihoodLoss", "RMSNormalization", "RotaryEmbedding", "Selu", "Shrink",
+    "SoftmaxCrossEntropyLoss", "Softsign", "SwiGLU", "Swish", "ThresholdedRelu",
+})  # fmt: skip
+
+
+def operator(*op_types: str, since: int = 1) -> Callable[[Function], Function]:
+    """Register a lowering, for the opsets from `since` on."""
+
+    def register(function: Function) -> Function:
+        for op_type in op_types:
+            LOWERINGS.setdefault(op_type, []).append(Lowering(function, since))
+        return function
+
+    return register
+
+
+def find_lowering(op_type: str, opset: int) -> Lowering | None:
+    fitting = (lowering for lowering in LOWERINGS.get(op_type, ()) if lowering.since <= opset)
+    return max(fitting, key=lambda lowering: lowering.since, default=None)
+
+
+def ints(given: Ints | None) -> list[int]:
+    if isinstance(given, Value):
+        return [int(number) for number in given.known().ravel().tolist()]
+    return list(given or ())
+
+
+def number(given: Value | float) -> Any:
+    return given.known().item() if isinstance(given, Value) else given

@@ -1,0 +1,31 @@
+"""The entry point. It is imported at every start, so the `onnx` package is not."""
+
+from importlib.util import find_spec
+
+from neurun.errors import Unsupported
+from neurun.plugin import Graph, Loader, ModelFile, hookimpl
+
+NEURUN_INTERFACE = 1
+
+# Protocol Buffers have no magic number. A ModelProto begins with its IR version, and then another of its fields.
+_IR_VERSION_TAG = 0x08
+_NEXT_TAGS = b"\x12\x1a\x22\x28\x32\x3a\x42"
+
+
+class OnnxLoader:
+    name = "ONNX"
+
+    def recognises(self, data: bytes) -> bool:
+        return len(data) > 2 and data[0] == _IR_VERSION_TAG and 0 < data[1] < 0x80 and data[2] in _NEXT_TAGS
+
+    def load(self, file: ModelFile) -> Graph:
+        if find_spec("onnx") is None:
+            raise Unsupported("this is an ONNX model, and the onnx package is absent", "pip install 'neurun[onnx]'")
+        from neurun_onnx.loader import load
+
+        return load(file)
+
+
+@hookimpl
+def neurun_loaders() -> list[Loader]:
+    return [OnnxLoader()]

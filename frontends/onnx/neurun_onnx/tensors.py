@@ -1,0 +1,85 @@
+"""ONNX's element types, and the contents of its tensors."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from neurun import Limits
+from neurun.errors import Invalid, ModelError, Unsupported
+from neurun.plugin import Array, DType
+
+Kind = int
+"""A value of TensorProto.DataType."""
+
+KINDS: dict[str, Kind] = dict(TensorProto.DataType.items())
+_NAMES = {kind: name.lower() for name, kind in KINDS.items()}
+
+# What a model's inputs and outputs may hold, and what it may cast to.
+NATIVE: dict[Kind, DType] = {
+    KINDS[name]: np.dtype(helper.tensor_dtype_to_np_dtype(KINDS[name]))
+    for name in "BOOL INT8 UINT8 INT16 UINT16 INT32 UINT32 INT64 UINT64 FLOAT16 FLOAT DOUBLE".split()  # noqa: SIM905
+}
+
+# What each type is computed in. Narrow floats and integers, which only constants have, are widened exactly.
+WORKING: dict[Kind, DType] = NATIVE | {
+    kind: np.dtype(dtype)
+    for name, kind in KINDS.items()
+    for prefixes, dtype in ((("FLOAT", "BFLOAT"), "f4"), (("INT4", "INT2"), "i1"), (("UINT4", "UINT2"), "u1"))
+    if name.startswith(prefixes)
+}
+
+
+def kind_name(kind: Kind) -> str:
+    return _NAMES.get(kind, f"type {kind}")
+
+
+def native_dtype(kind: Kind) -> DType:
+    if kind not in NATIVE:
+        raise Unsupported(f"computing {kind_name(kind)} tensors is not supported")
+    return NATIVE[kind]
+
+
+def read_tensor(proto: TensorProto, model_path: Path | None, limits: Limits) -> Array:
+    """The contents, in the working dtype."""
+    if proto.data_type not in WORKING:
+        raise Unsupported(f"{kind_name(proto.data_type)} tensors are not supported")
+    if min(proto.dims, default=0) < 0:
+        raise Invalid(f"the shape {list(proto.dims)} has a negative size")
+    dtype = WORKING[proto.data_type]
+    limits.check("tensor_bytes", math.prod(proto.dims) * dtype.itemsize, "the size in bytes of a constant")
+    if proto.data_location == TensorProto.EXTERNAL:
+        proto = TensorProto(data_type=proto.data_type, dims=proto.dims, raw_data=_external_bytes(proto, model_path))
+    return numpy_helper.to_array(proto).astype(dtype, copy=False)
+
+
+def _external_bytes(proto: TensorProto, model_path: Path | None) -> bytes:
+    entries = {entry.key: entry.value for entry in proto.external_data}
+    location = entries.get("location", "")
+    if model_path is None:
+        raise ModelError(f"its data is in the file {location!r}", remedy="open the model by its path, not as bytes")
+    most = math.prod(proto.dims) * np.dtype(helper.tensor_dtype_to_np_dtype(proto.data_type)).itemsize
+    offset, length = int(entries.get("offset", 0)), int(entries.get("length", most))
+    try:
+        path = _beside(model_path, location)
+        if offset < 0 or not 0 <= length <= most or offset + length > path.stat().st_size:
+            raise ModelError(f"{location!r} does not hold this tensor's {length} bytes at offset {offset}")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except (OSError, RuntimeError) as error:  # RuntimeError: a loop of links
+        raise ModelError(f"cannot read the external data {location!r}: {error}") from None
+
+
+def _beside(model_path: Path, location: str) -> Path:
+    """A file in the model's folder. Where the model is a link, as in a download cache, so may its data be."""
+    path = (model_path.parent / location).resolve()
+    inside = path.is_relative_to(model_path.parent.resolve()) or path.parent == model_path.resolve().parent
+    if not inside or Path(location).is_absolute() or ".." in Path(location).parts:
+        raise ModelError(f"the external data {location!r} lies outside the model's folder", remedy="move it there")
+    if not path.is_file():
+        raise ModelError(f"the external data {location!r} is missing", remedy="keep that file beside the model")
+    return path

@@ -14,7 +14,7 @@ from neurun.conformance.data import Draw, Input, kind_of
 from neurun.conformance.guards import Side
 from neurun.conformance.results import Wrong
 from neurun.conformance.subject import Subject, reference_session
-from neurun.conformance.tolerances import Tolerance, tolerance_for
+from neurun.conformance.tolerances import EXACT, Tolerance, tolerance_for
 from neurun.errors import InputError, NeurunError
 from neurun.ir.graph import Graph
 from neurun.ir.operation import Results, as_values
@@ -64,22 +64,23 @@ class Case:
 
     def run(self, subject: Subject) -> bool | None:
         session = subject.session(self.graph)
-        # Whatever a backend keeps from these inputs spoils the runs that follow.
-        with suppress(InputError):
-            session.run([np.zeros_like(array) for array in self.inputs])
         if self.raises:
             with subject.guarding(Side.END), suppress(self.raises):
                 session.run(self.inputs)
                 raise Wrong(f"the run should have raised {self.raises.__name__}")
             return None
         wanted = self.expected or self._outputs(reference_session(self.graph))
-        for side in subject.guardable_sides():
+        # Guarded first, so that a stray write ends this case and cannot damage a later one.
+        for side in (*subject.guardable_sides(), None):
             with subject.guarding(side):
-                self._compare(self._outputs(session), wanted)
-        first, second = self._outputs(session), self._outputs(session)
-        self._compare(first, wanted)
+                # Whatever a backend keeps from these other inputs spoils the run that follows.
+                with suppress(InputError):
+                    session.run([np.zeros_like(array) for array in self.inputs])
+                first = self._outputs(session)
+            self._compare(first, wanted)
+        second = self._outputs(session)
         for name, before, after in zip(self.graph.output_names, first, second, strict=True):
-            if mismatch := Tolerance().mismatch(after, before):
+            if mismatch := EXACT.mismatch(after, before):
                 raise Wrong(f"{name} changed on a second run: {mismatch}")
         return self._bit_exact(first, wanted)
 

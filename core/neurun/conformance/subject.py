@@ -56,11 +56,11 @@ class Subject:
         return self._opened[-1]
 
     def guardable_sides(self) -> list[Side]:
-        """None where the backend has memory of its own."""
+        """Empty where the backend has memory of its own."""
         return list(Side) if self._watch.on_host else []
 
     @contextmanager
-    def guarding(self, side: Side) -> Iterator[None]:
+    def guarding(self, side: Side | None) -> Iterator[None]:
         """Meanwhile, steps in host memory work in buffers that touch a guard page."""
         self._watch.side = side
         try:

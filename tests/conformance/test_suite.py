@@ -1,0 +1,73 @@
+import inspect
+import pickle
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from neurun import ops
+from neurun.conformance import Tolerance, all_cases, select
+from neurun.formulas.functions import BINARY, UNARY
+from neurun.plugin import Operation
+
+CASES = all_cases()
+
+EXPORTED = [kind for _, kind in inspect.getmembers(ops, inspect.isclass) if issubclass(kind, Operation)]
+OPERATIONS = [kind for kind in EXPORTED if not any(kind in other.__mro__[1:] for other in EXPORTED)]
+
+
+def cases_of(kind):
+    return [case for case in CASES if case.operation == kind.__name__]
+
+
+@pytest.mark.parametrize("kind", OPERATIONS)
+def test_every_operation_has_a_case_that_no_backend_decides(kind):
+    assert any(case.expected for case in cases_of(kind))
+
+
+@pytest.mark.parametrize("kind", [kind for kind in OPERATIONS if kind not in (ops.If, ops.While)])
+def test_every_parameter_leaves_its_default_in_some_case(kind):
+    used = [case.graph.nodes[0].op for case in cases_of(kind)]
+    fields = kind.model_fields
+    assert not [name for name in fields if all(getattr(op, name) == fields[name].default for op in used)]
+
+
+def test_every_elementwise_function_has_a_case():
+    used = {case.graph.nodes[0].op.function for case in cases_of(ops.Unary) + cases_of(ops.Binary)}
+    assert used == {*UNARY, *BINARY}
+
+
+def test_names_are_unique_and_no_patterns():
+    assert not [name for name, count in Counter(case.name for case in CASES).items() if count > 1]
+    assert not [case.name for case in CASES if set(case.name) & set("*?[# ")]
+
+
+def test_cases_are_the_same_each_time():
+    for case, again in zip(CASES, all_cases(), strict=True):
+        assert (case.name, pickle.dumps(case.inputs)) == (again.name, pickle.dumps(again.inputs))
+
+
+def test_a_sample_reaches_every_operation_and_dtype_before_it_repeats_one():
+    cells = {(case.operation, case.dtype) for case in CASES}
+    assert {(case.operation, case.dtype) for case in select(CASES, sample=len(cells))} == cells
+
+
+@pytest.mark.parametrize(
+    ("got", "wanted", "tolerance", "message"),
+    [
+        ([1.0, np.nan, np.inf], [1.0, np.nan, np.inf], Tolerance(), None),
+        ([1.5, 101.0], [1.0, 100.0], Tolerance(absolute=0.5, relative=0.01), None),
+        ([1.0, 100.0, np.inf], [0.0, 100.0, np.inf], Tolerance(of_peak=0.01), None),
+        ([2.0, 100.0, np.inf], [0.0, 100.0, np.inf], Tolerance(of_peak=0.01), "at [0]: got 2.0, wanted 0.0"),
+        ([[2, 9, 3]], [[0, 0, 3]], Tolerance(absolute=1), "2 of 3 elements differ; the worst is at [0, 1]: got 9"),
+        ([np.nan], [1.0], Tolerance(absolute=1e9), "got nan, wanted 1.0"),
+        ([1.0], [np.nan], Tolerance(absolute=1e9), "got 1.0, wanted nan"),
+        ([1e308], [np.inf], Tolerance(relative=1), "wanted inf"),
+        ([2**62 + 1], [2**62], Tolerance(), "1 of 1 elements differ"),
+        (1, 2, Tolerance(), "at []: got 1, wanted 2"),
+        ([1], [[1]], Tolerance(), "got int64[1], wanted int64[1, 1]"),
+    ],
+)
+def test_tolerance(got, wanted, tolerance, message):
+    mismatch = tolerance.mismatch(np.array(got), np.array(wanted))
+    assert mismatch is None if message is None else message in mismatch

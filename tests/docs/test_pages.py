@@ -14,6 +14,10 @@ def prose(page):
     return re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
 
 
+def code(page):
+    return "\n".join(map("".join, re.findall(r"```sh\n(.*?)```|```.*?```|`([^`\n]*)`", page.read_text(), re.DOTALL)))
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
@@ -42,10 +46,9 @@ def test_the_readme_lists_every_page():
 def test_the_commands_shown_have_the_options_shown(cli):
     shown = {}
     for page in PAGES:
-        for command, rest in re.findall(
-            r"(?:^|`|bin/)neurun ([a-z][a-z-]+)([^`#|&\n]*)", page.read_text(), re.MULTILINE
-        ):
+        for command, rest in re.findall(r"(?:^|\$ |bin/)neurun ([a-z][a-z-]+)([^#|&\n]*)", code(page), re.MULTILINE):
             shown.setdefault(command, set()).update(re.findall(r" (--[a-z-]+)", rest))
-    listed = cli("--help").stdout
-    for command in shown.keys() & set(listed.split()):
-        assert shown[command] <= set(re.findall(r"--[a-z-]+", cli(command, "--help").stdout)), command
+    for command, options in shown.items():
+        usage = cli(command, "--help")
+        assert usage.status == 0, command
+        assert options <= set(re.findall(r"--[a-z-]+", usage.stdout)), command

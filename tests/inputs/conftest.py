@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from neurun.runtime.session import TensorInfo
+from neurun import TensorInfo
 
 
 @pytest.fixture

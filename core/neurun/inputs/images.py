@@ -11,7 +11,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from neurun.errors import InputError
 from neurun.inputs.preprocessing import Layout, Preprocessing, describe, stored, wanted_shape
 from neurun.ir.types import Array
-from neurun.runtime.session import TensorInfo
+from neurun.runtime.interface import TensorInfo
 
 # Pillow reads more, but some of the others start a program.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")

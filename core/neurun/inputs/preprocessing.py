@@ -10,7 +10,7 @@ import numpy as np
 
 from neurun.errors import InputError
 from neurun.ir.types import Array, integer_range
-from neurun.runtime.session import TensorInfo
+from neurun.runtime.interface import TensorInfo, shape_text
 
 Layout = Literal["NHWC", "NCHW"]
 
@@ -51,5 +51,4 @@ def wanted_shape(info: TensorInfo) -> tuple[int | None, ...]:
 
 
 def describe(info: TensorInfo) -> str:
-    sizes = ",".join("?" if size is None else str(size) for size in wanted_shape(info))
-    return f"input {info.name!r} is {info.dtype}[{sizes}]"
+    return f"input {info.name!r} is {info.dtype}{shape_text(info.signature)}"

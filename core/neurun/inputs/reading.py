@@ -16,7 +16,7 @@ import numpy as np
 from neurun.errors import InputError
 from neurun.inputs.preprocessing import Preprocessing
 from neurun.ir.types import Array
-from neurun.runtime.session import TensorInfo
+from neurun.runtime.interface import TensorInfo
 
 Source = str | os.PathLike[str]
 

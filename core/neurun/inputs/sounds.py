@@ -11,7 +11,7 @@ import soxr
 from neurun.errors import InputError
 from neurun.inputs.preprocessing import Preprocessing, describe, stored, wanted_shape
 from neurun.ir.types import Array
-from neurun.runtime.session import TensorInfo
+from neurun.runtime.interface import TensorInfo
 
 
 def read_sound(file: BinaryIO, info: TensorInfo, preprocessing: Preprocessing) -> list[Array]:

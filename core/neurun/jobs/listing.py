@@ -27,7 +27,11 @@ def list_files(sources: Sequence[Path], excluded: Collection[Path] = ()) -> dict
         for path in _walk(source, skipped):
             (files if path.suffix.lower() in SUFFIXES else others).append(path)
     if others:
-        log.warning("files that are no arrays, pictures or sounds are left out: %d, such as %r", len(others), os.path.relpath(others[0], root))
+        log.warning(
+            "files that are no arrays, pictures or sounds are left out: %d, such as %r",
+            len(others),
+            os.path.relpath(others[0], root),
+        )
     if not files:
         raise InputError(f"there is no array, picture or sound in {root!r}")
     return {path.relative_to(root).as_posix(): path for path in files}

@@ -10,7 +10,7 @@ import numpy as np
 from neurun.errors import InputError
 from neurun.inputs.labels import fit_labels
 from neurun.ir.types import Array
-from neurun.runtime.session import TensorInfo
+from neurun.runtime.interface import TensorInfo
 
 Report = dict[str, Any]
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from typing import Any
 
-from neurun.backend import Backend
 from neurun.cli.options import BackendOptionsOption, JsonOption, backend_options
 from neurun.cli.output import print_json, print_table
-from neurun.registry import installed
+from neurun.errors import BackendError
+from neurun.registry import Registry, installed
+from neurun.runtime.backends import open_backend
+from neurun.runtime.cpus import usable_cpus
 
 
 def command(option: BackendOptionsOption = None, json: JsonOption = False) -> None:
     """List the backends that load, and why any does not."""
     registry, options = installed(), backend_options(option)
-    backends = [_probe(backend, options.get(name, {})) for name, backend in registry.backends.items()]
+    backends = [_probe(name, options.get(name, {}), registry) for name in {**registry.backends, **options}]
     if json:
         print_json({"backends": backends, "formats": list(registry.loaders), "failed_plugins": registry.failures})
         return
@@ -24,11 +27,9 @@ def command(option: BackendOptionsOption = None, json: JsonOption = False) -> No
         print_table(["plugin that failed to load", "reason"], registry.failures.items())
 
 
-def _probe(kind: type[Backend], options: dict[str, str]) -> dict[str, Any]:
+def _probe(name: str, options: dict[str, str], registry: Registry) -> dict[str, Any]:
     try:
-        backend = kind(kind.Options(**options), 1)
-        details = backend.describe()
-        backend.close()
-    except Exception as error:  # A third party's constructor may raise anything.
-        return {"name": kind.name, "available": False, "details": str(error) or type(error).__name__}
-    return {"name": kind.name, "available": True, "details": details}
+        with closing(open_backend(name, options, usable_cpus(), registry)) as backend:
+            return {"name": name, "available": True, "details": backend.describe()}
+    except BackendError as error:
+        return {"name": name, "available": False, "details": str(error)}

@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from neurun.cli import options
+from neurun.cli import options, placing
 from neurun.cli.output import print_error, print_json, print_table, printable, progress_bar
 from neurun.errors import InputError
 from neurun.inputs import Preprocessing, read_labels
@@ -25,6 +25,7 @@ from neurun.jobs.reports import Report
 from neurun.jobs.saving import npy_bytes, npz_bytes, write_whole
 from neurun.jobs.task import Task, run_locally
 from neurun.jsonable import jsonable
+from neurun.runtime.cpus import usable_cpus
 
 NORMALISATIONS = {
     "-1..1": ("127.5", "127.5"),
@@ -69,6 +70,8 @@ def command(
     backends: options.BackendsOption = None,
     threads: options.ThreadsOption = None,
     option: options.BackendOptionsOption = None,
+    placement: placing.PlacementOption = None,
+    executor: placing.ExecutorOption = None,
     json: options.JsonOption = False,
 ) -> None:
     """Run a model on files, or on all the files in a folder."""
@@ -78,7 +81,8 @@ def command(
         mean, std = NORMALISATIONS[normalize]
     sources = inputs or []
     preprocessing = Preprocessing(_numbers("--mean", mean), _numbers("--std", std), bgr, layout, sample_rate)
-    arguments = options.session_arguments(backends, threads, option) | {"signature": signature, "outputs": tensor}
+    arguments = options.session_arguments(backends, threads, option)
+    arguments |= {"signature": signature, "outputs": tensor, "placement": placement, "executor": executor}
     names = read_labels(labels) if labels else None
     task = Task(model, arguments, preprocessing, names, top, keep_outputs=output is not None)
     if ray or any(map(os.path.isdir, sources)) or len(sources) > max(1, len(task.session.inputs)):
@@ -137,7 +141,7 @@ def _run_job(task: Task, sources: Sequence[Path], output: Path | None, cluster: 
 
             outcomes = run_on_cluster(task, waiting, cluster)
         else:
-            outcomes = run_locally(task, waiting, threads or os.cpu_count() or 1)
+            outcomes = run_locally(task, waiting, threads or usable_cpus())
         bar = progress.add_task("files", total=len(files), completed=len(files) - len(waiting))
         for outcome in outcomes:
             if journal:

@@ -1,0 +1,1 @@
+"""From kernels written against a vector builder to machine code."""

@@ -1,0 +1,119 @@
+"""Evaluating a formula on many vectors and storing the results, packed together where they are narrow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from neurun.formulas.expression import Formula
+from neurun.plugin import integer_range
+from neurun_acl_neon.codegen.builder import Reg, kind_of, literal, size_of
+from neurun_acl_neon.codegen.rendering import cast, combine, in_memory, render
+from neurun_acl_neon.codegen.simplify import magnitude, simplified
+from neurun_acl_neon.codegen.vectors import Vectors
+
+
+class Piece(NamedTuple):
+    """`count` results, to be stored `offset` bytes from the start. Operands are loaded only when needed."""
+
+    offset: int
+    count: int
+    operands: Callable[[], Sequence[Reg]]
+
+
+class _Requantization(NamedTuple):
+    steps: Formula
+    low: int
+    high: int
+    zero_point: int
+    may_overflow: bool
+
+
+@lru_cache(maxsize=1024)
+def _final_requantization(formula: Formula, float_operands: float) -> _Requantization | None:
+    """x86 does the clamp and the zero point of a formula's last requantization while it packs."""
+    formula = simplified(formula)
+    terms = formula.terms
+    if terms[-1].primitive != "narrow" or formula.dtype == "uint16":
+        return None
+    term, zero_point = terms[terms[-1].arguments[0]], 0
+    if term.primitive == "add" and terms[term.arguments[1]].primitive == "const":
+        term, zero_point = terms[term.arguments[0]], terms[term.arguments[1]].payload
+    if term.primitive != "round_into" or (zero_point and formula.dtype.itemsize > 1):
+        return None
+    (position,), (low, high) = term.arguments, term.payload
+    may_overflow = not magnitude(formula, position, float_operands) < 2**31 - 2**16
+    return _Requantization(
+        Formula(terms[: position + 1]), low + zero_point, high + zero_point, zero_point, may_overflow
+    )
+
+
+def store_results(
+    b: Vectors,
+    formula: Formula,
+    pointer: Reg,
+    pieces: Sequence[Piece],
+    lanes: int = 0,
+    float_operands: float = math.inf,
+) -> None:
+    """`float_operands` bounds the absolute value of the formula's float operands."""
+    lanes, kind = lanes or b.lanes, in_memory(kind_of(formula.dtype))
+    together = max(b.target.vector_bytes // (lanes * size_of(kind)), 1) if kind[0] != "f" else 1
+    ending = _final_requantization(formula, float_operands) if b.target.family == "x86" else None
+    for first in range(0, len(pieces), together):
+        group = pieces[first : first + together]
+        if ending:
+            packed = _requantize(b, ending, [render(b, ending.steps, p.operands()) for p in group], kind, together)
+        else:
+            results = [render(b, formula, piece.operands(), lanes) for piece in group]
+            if formula.dtype == bool:
+                results = [cast(b, result, "b1") for result in results]
+            packed = _pack(b, results, kind, together)
+        _store_group(b, packed, pointer, group, lanes)
+
+
+def _filled(parts: list[Reg], count: int) -> list[Reg]:
+    return parts + parts[-1:] * (count - len(parts))
+
+
+def _requantize(b: Vectors, ending: _Requantization, steps: list[Reg], kind: str, together: int) -> Reg:
+    if ending.may_overflow:
+        limit = literal(ending.high - ending.zero_point, "f4", b.lanes)
+        steps = [b.select(b.op("fcmp olt", limit, x), limit, x) for x in steps]
+    packed = b.saturate(_filled([b.round_to_int(x) for x in steps], together), kind, ending.zero_point)
+    least, greatest = integer_range(np.dtype(kind))
+    if ending.low > least:
+        packed = combine(b, "max", packed, literal(ending.low, kind, packed.lanes))
+    if ending.high < greatest and not ending.may_overflow:
+        packed = combine(b, "min", packed, literal(ending.high, kind, packed.lanes))
+    return packed
+
+
+def _pack(b: Vectors, results: list[Reg], kind: str, together: int) -> Reg:
+    if len(results) == 1:
+        return cast(b, results[0], kind)
+    if results[0].kind == "i4" and b.target.family == "x86":
+        return b.saturate(_filled(results, together), kind)
+    return cast(b, b.concatenate(_filled(results, together)), kind)
+
+
+def _store_group(b: Vectors, packed: Reg, pointer: Reg, group: Sequence[Piece], lanes: int) -> None:
+    """Pieces that follow one another in memory leave in one store."""
+    size, first = size_of(packed.kind), 0
+    for last, piece in enumerate(group):
+        if last + 1 < len(group) and piece.count == lanes and group[last + 1].offset == piece.offset + lanes * size:
+            continue
+        count = (last - first) * lanes + piece.count
+        width = max(1 << (count - 1).bit_length(), lanes)
+        picks = [min(first * lanes + i, packed.lanes) for i in range(width)]
+        b.store(
+            packed if width == packed.lanes and not first else b.shuffle(packed, None, picks),
+            pointer,
+            group[first].offset,
+            count,
+        )
+        first = last + 1

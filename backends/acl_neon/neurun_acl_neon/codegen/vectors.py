@@ -1,0 +1,186 @@
+"""The vector builder that kernels are written against. What differs between targets is here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from neurun.plugin import Array
+from neurun_acl_neon.codegen.builder import Builder, Reg, kind_of, literal, literals, size_of, type_text
+from neurun_acl_neon.targets import Arithmetic, Target
+
+
+class Vectors(Builder):
+    """Loads and stores touch exactly the elements asked for, so kernels can work in a caller's arrays."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target, self.lanes = target, target.lanes
+
+    def _masked(self, count: int, lanes: int) -> Reg | None:
+        if self.target.has_masks and count & (count - 1):
+            return literals([lane < count for lane in range(lanes)], "b1")
+        return None
+
+    def load(self, pointer: Reg, kind: str, offset: int = 0, count: int | None = None, lanes: int = 0) -> Reg:
+        """Lanes beyond `count` are zero."""
+        lanes = lanes or self.lanes
+        if count is None or count == lanes:
+            return self.read(pointer, kind, lanes, offset)
+        if mask := self._masked(count, lanes):
+            zero = literal(0, kind, lanes)
+            arguments = self.offset(pointer, offset), literal(1, "i4"), mask, zero
+            return self.call(f"llvm.masked.load.{zero.suffix}.p0", kind, lanes, *arguments)
+        return self.shuffle(self.read(pointer, kind, count, offset), None, [min(i, count) for i in range(lanes)])
+
+    def store(self, x: Reg, pointer: Reg, offset: int = 0, count: int | None = None) -> None:
+        if count is None or count == x.lanes:
+            self.write(x, pointer, offset)
+        elif mask := self._masked(count, x.lanes):
+            self.call_void(f"llvm.masked.store.{x.suffix}.p0", x, self.offset(pointer, offset), literal(1, "i4"), mask)
+        else:
+            self.write(self.shuffle(x, None, range(count)), pointer, offset)
+
+    def broadcast(self, pointer: Reg, kind: str, offset: int = 0, lanes: int = 0) -> Reg:
+        return self.splat(self.read(pointer, kind, 0, offset), lanes or self.lanes)
+
+    def load_each(self, pointer: Reg, kind: str, offsets: Sequence[int], lanes: int) -> Reg:
+        """Lane i from `offsets[i]`, by one load for each stretch of a vector's length."""
+        size, first = size_of(kind), offsets[0]
+        if len(set(offsets)) == 1:
+            return self.broadcast(pointer, kind, first, lanes)
+        if list(offsets) == list(range(first, first + len(offsets) * size, size)):
+            return self.load(pointer, kind, first, len(offsets), lanes)
+        left, result = sorted(set(offsets)), literal(0, kind, lanes)
+        while left:
+            start = left[0]
+            near = [offset for offset in left if offset < start + lanes * size]
+            left = left[len(near) :]
+            if len(near) == 1:
+                part = self.broadcast(pointer, kind, start, lanes)
+            else:
+                part = self.load(pointer, kind, start, (near[-1] - start) // size + 1, lanes)
+            picks = [lanes + (at - start) // size if at in near else lane for lane, at in enumerate(offsets)]
+            result = self.shuffle(result, part, [*picks, *range(len(picks), lanes)])
+        return result
+
+    def concatenate(self, parts: Sequence[Reg]) -> Reg:
+        """A power of two of equal vectors."""
+        while len(parts) > 1:
+            parts = [self.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
+
+    def add(self, a: Reg, b: Reg) -> Reg:
+        return self.op("fadd" if a.kind[0] == "f" else "add", a, b)
+
+    def widen(self, x: Reg, kind: str) -> Reg:
+        """An integer as a wider integer or a float."""
+        if x.kind[0] == "f" or x.kind == kind:
+            return x
+        if size_of(x.kind) < 4 or (kind == "i8" and size_of(x.kind) < 8):
+            x = self.convert("sext" if x.kind[0] == "i" else "zext", x, "i8" if kind == "i8" else "i4")
+        return self.convert("sitofp", x, kind) if kind[0] == "f" else x
+
+    def multiply_add(self, arithmetic: Arithmetic, total: Reg, a: Reg, w: Reg) -> Reg:
+        """Where the depth is above 1, each 32-bit lane of `a` and `w` holds that many factors."""
+        bits, family = 32 * self.lanes, self.target.family
+        if total.kind[0] == "f":
+            return self.intrinsic("fmuladd", a, w, total)
+        if arithmetic.depth == 1:
+            return self._opaque(self.op("add", total, self.op("mul", self.widen(a, "i4"), self.widen(w, "i4"))))
+        a, w = self.bitcast(a, arithmetic.activation), self.bitcast(w, arithmetic.weight)
+        if family == "arm":
+            return self.call("llvm.aarch64.neon.sdot.v4i32.v16i8", "i4", 4, total, a, w)
+        if self.target.byte_dot:
+            name = "vpdpbusd" if arithmetic.depth == 4 else "vpdpwssd"
+            factors = self.bitcast(a, "i4"), self.bitcast(w, "i4")
+            return self._opaque(self.call(f"llvm.x86.avx512.{name}.{bits}", "i4", self.lanes, total, *factors))
+        return self._opaque(self.op("add", total, self.call("llvm.x86.avx2.pmadd.wd", "i4", self.lanes, a, w)))
+
+    def _opaque(self, total: Reg) -> Reg:
+        """Keeps LLVM from regrouping integer sums, which would spill the accumulators."""
+        constraint = {"x86": "v", "arm": "w"}.get(self.target.family)
+        if constraint is None:
+            return total
+        return self.value(f'call {total.type} asm "", "={constraint},0"({total})', total.kind, total.lanes)
+
+    def interleave_bytes(self, rows: Sequence[Reg]) -> Reg:
+        """Byte r of lane i comes from lane i of row r, for up to four rows. Further bytes are arbitrary."""
+        lanes = self.lanes
+        if self.target.family == "x86" and "avx512vbmi" not in self.target.features:
+            merged = literal(0, "u1", 4 * lanes)
+            for index, row in enumerate(rows):
+                # Each 128-bit part sees the whole row, so that the bytes need not cross parts.
+                spread = self.shuffle(row, None, [i % lanes for i in range(4 * lanes)])
+                control = literals([i // 4 if i % 4 == index else 128 for i in range(4 * lanes)], "u1")
+                name = "llvm.x86.avx512.pshuf.b.512" if lanes == 16 else "llvm.x86.avx2.pshuf.b"
+                part = self.call(name, "u1", 4 * lanes, spread, control)
+                merged = self.op("or", merged, part) if index else part
+            return self.bitcast(merged, "i4")
+        unused = Reg("poison", rows[0].kind, lanes)
+        joined = self.concatenate([*rows, *[unused] * (4 - len(rows))])
+        picks = [min(row, len(rows) - 1) * lanes + lane for lane in range(lanes) for row in range(4)]
+        return self.bitcast(self.shuffle(joined, None, picks), "i4")
+
+    def round_to_int(self, x: Reg) -> Reg:
+        """Half to even. On x86, NaN and whatever does not fit give the least int32."""
+        if self.target.family == "arm":
+            return self.call("llvm.aarch64.neon.fcvtns.v4i32.v4f32", "i4", 4, x)
+        if self.target.has_masks:
+            arguments = x, literal(0, "i4", 16), literal(-1, "i2"), literal(4, "i4")
+            return self.call("llvm.x86.avx512.mask.cvtps2dq.512", "i4", 16, *arguments)
+        if self.target.family == "x86":
+            return self.call("llvm.x86.avx.cvt.ps2dq.256", "i4", 8, x)
+        return self.call(f"llvm.lrint.v{x.lanes}i32.{x.suffix}", "i4", x.lanes, x)
+
+    def saturate(self, parts: Sequence[Reg], kind: str, add: int = 0) -> Reg:
+        """x86 only: two or four int32 vectors plus `add`, as one vector of 16 or 8 bits, saturating."""
+
+        def pack(name: str, a: Reg, b: Reg, kind: str) -> Reg:
+            function = f"llvm.x86.avx512.{name}.512" if self.target.has_masks else f"llvm.x86.avx2.{name}"
+            return self.call(function, kind, 2 * a.lanes, a, b)
+
+        halves = [
+            pack("packusdw" if kind == "u2" else "packssdw", a, b, "i2")
+            for a, b in zip(parts[::2], parts[1::2], strict=True)
+        ]
+        if add:
+            halves = [self.intrinsic("sadd.sat", half, literal(add, "i2", half.lanes)) for half in halves]
+        packed = halves[0] if len(halves) == 1 else pack("packuswb" if kind == "u1" else "packsswb", *halves, kind=kind)
+        # Packing works within each 128 bits.
+        groups = self.bitcast(packed, "i4" if len(parts) == 4 else "i8")
+        order = [part + len(parts) * i for part in range(len(parts)) for i in range(self.lanes // 4)]
+        return self.bitcast(self.shuffle(groups, None, order), kind)
+
+    def gather(self, pointer: Reg, indices: Reg, kind: str) -> Reg:
+        lanes = indices.lanes
+        addresses = self.value(f"getelementptr {type_text(kind, 0)}, {pointer}, {indices}", "ptr", lanes)
+        zero = literal(0, kind, lanes)
+        arguments = addresses, literal(size_of(kind), "i4"), literal(1, "b1", lanes), zero
+        return self.call(f"llvm.masked.gather.{zero.suffix}.v{lanes}p0", kind, lanes, *arguments)
+
+    def lookup(self, table: Array, indices: Reg) -> Reg:
+        """`indices` are int32. Entries of narrow integer types come back as int32."""
+        if table.nbytes == 256 and self.target.has_masks:
+            return self._lookup_in_registers(table, indices)
+        if table.dtype.kind != "f" and table.dtype.itemsize < 4:
+            table = table.astype(np.int32)
+        return self.gather(self.table(table), indices, kind_of(table.dtype))
+
+    def _lookup_in_registers(self, table: Array, indices: Reg) -> Reg:
+        pointer = self.table(table)
+        quarters = [self.load(pointer, "i4", 64 * i) for i in range(4)]
+        words = self.op("lshr", indices, 2)
+        low, high = (
+            self.call("llvm.x86.avx512.vpermi2var.d.512", "i4", 16, quarters[i], words, quarters[i + 1]) for i in (0, 2)
+        )
+        word = self.select(self.op("icmp sgt", indices, 127), high, low)
+        byte = self.intrinsic("fshr", word, word, self.op("shl", indices, 3))
+        if table.dtype.kind == "i":
+            return self.op("ashr", self.op("shl", byte, 24), 24)
+        return self.op("and", byte, 255)
+
+    def prefetch(self, pointer: Reg, offset: int, locality: int = 3) -> None:
+        flags = (literal(flag, "i4") for flag in (0, locality, 1))
+        self.call_void("llvm.prefetch.p0", self.offset(pointer, offset), *flags)

@@ -1,0 +1,54 @@
+"""The work of one layer, in a form that the scheduler can cut up."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from neurun_acl_neon.codegen.jit import Kernel
+from neurun_acl_neon.views import Buffer, Ref
+
+
+class Invocation(NamedTuple):
+    kernel: Kernel
+    words: Sequence[Ref | int]
+
+
+Calls = Callable[[int, int], list[Invocation]]
+
+
+@dataclass(eq=False)
+class Job:
+    """`calls(start, stop)` computes that range of `units`, which are independent of each other.
+
+    A job with a `grain` may run that many units at a time, between its neighbours' rows. `cycles` is an estimate.
+    """
+
+    units: int
+    calls: Calls
+    reads: Sequence[Buffer]
+    writes: Sequence[Buffer]
+    cycles: float
+    grain: int | None = None
+    alignment: int = 1
+    split: Callable[[int], list[list[Invocation]] | None] | None = None
+    repeatable: bool = True  # whether two threads may compute the same unit into the same place
+    names: tuple[str, ...] = ()
+
+    def tasks(self, count: int) -> list[list[Invocation]]:
+        """The whole job, in at most `count` parts of about equal work."""
+        if count > 1 and self.split and (parts := self.split(count)):
+            return parts
+        return [self.calls(start, stop) for start, stop in even_ranges(self.units, count, self.alignment)]
+
+
+def even_ranges(total: int, count: int, alignment: int = 1) -> list[tuple[int, int]]:
+    steps = -(-total // alignment)
+    edges = sorted({min(-(-steps * part // count) * alignment, total) for part in range(count + 1)})
+    return list(itertools.pairwise(edges))
+
+
+def one_by_one(call: Callable[[int], Invocation]) -> Calls:
+    return lambda start, stop: [call(unit) for unit in range(start, stop)]

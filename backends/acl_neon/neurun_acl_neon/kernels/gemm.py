@@ -1,0 +1,216 @@
+"""The register-tiled product behind every convolution and matrix multiplication."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from neurun_acl_neon.codegen.builder import Index, Reg, literal, literals, size_of
+from neurun_acl_neon.codegen.jit import Kernel, Words
+from neurun_acl_neon.codegen.vectors import Vectors
+from neurun_acl_neon.kernels.tail import Tail, Total, vector_spans
+from neurun_acl_neon.targets import Arithmetic, Target
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The inputs of one pixel: in each of `rows`, `runs` stretches of `length` elements. Strides are in bytes."""
+
+    rows: int
+    runs: int
+    run_stride: int
+    length: int
+    pixel_stride: int
+
+
+@dataclass(frozen=True)
+class Gemm(Kernel):
+    """Tiles of `pixels` by `channels`. Words: tiles, blocks of channels, weights, the rows, the tail's arrays.
+
+    A block of weights is its bias, then the vectors of each step. With a `fold`, neighbouring lanes take
+    different inputs of one channel and are added up at the end, which fills vectors when channels are few.
+    With a `weight_stride`, weights are instead a plain matrix of inputs by channels, and there is no bias.
+    `input_sum_factor` times the sum of a pixel's inputs is added to its totals: the weights' zero point.
+    """
+
+    arithmetic: Arithmetic
+    patch: Patch
+    pixels: int
+    channels: int
+    tail: Tail
+    fold: int = 1
+    weight_stride: int | None = None
+    input_sum_factor: int = 0
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        tiles, blocks, weights = words.integer(), words.integer(), words.pointer()
+        rows, arrays = words.array(self.patch.rows), self.tail.pointers(words)
+        emitter = _Emitter(self, b, rows)
+
+        def tile(tile_index: Index) -> None:
+            sums = emitter.input_sums(tile_index) if self.input_sum_factor else None
+            at_tile = self.tail.advance(b, arrays, pixels=tile_index, times=self.pixels)
+
+            def block(block_index: Index) -> None:
+                totals = emitter.accumulate(tile_index, b.offset(weights, block_index, emitter.block_bytes), sums)
+                at_block = self.tail.advance(b, at_tile, channels=block_index, times=self.channels)
+                self.tail.store(b, at_block, emitter.unfold(totals))
+
+            b.loop(blocks, block)
+
+        b.loop(tiles, tile)
+
+
+def steps_per_load(target: Target, arithmetic: Arithmetic, fold: int) -> int:
+    """Where multiplying by a lane is free, one load fetches a pixel's factors for several steps."""
+    return 4 if target.multiplies_by_lane and fold == 1 and arithmetic.total != "f8" else 1
+
+
+def add_neighbours(b: Vectors, parts: list[Reg], count: int) -> list[Reg]:
+    """The sums of every `count` neighbouring lanes, closed up into fewer vectors."""
+    for _ in range(count.bit_length() - 1):
+        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+        parts = [b.add(*(b.shuffle(x, y, range(odd, 2 * b.lanes, 2)) for odd in (0, 1))) for x, y in pairs]
+    return parts
+
+
+class _Emitter:
+    def __init__(self, kernel: Gemm, b: Vectors, rows: Reg) -> None:
+        self.kernel, self.b, self.rows = kernel, b, rows
+        arithmetic, patch = kernel.arithmetic, kernel.patch
+        self.vectors = -(-kernel.channels * kernel.fold // b.lanes)
+        self.steps = -(-patch.length // (arithmetic.depth * kernel.fold))
+        # What one lane multiplies in a step, as a single element.
+        self.factor = arithmetic.activation if arithmetic.depth == 1 else "i4"
+        self.weight = arithmetic.weight if arithmetic.depth == 1 else "i4"
+        self.vector_bytes = b.lanes * size_of(self.weight)
+        if kernel.weight_stride is None:
+            self.bias_bytes = self.vectors * b.lanes * size_of(arithmetic.total)
+            self.step_bytes = self.vectors * self.vector_bytes
+            self.block_bytes = self.bias_bytes + patch.rows * patch.runs * self.steps * self.step_bytes
+        else:
+            self.bias_bytes, self.step_bytes = 0, kernel.weight_stride
+            self.block_bytes = kernel.channels * size_of(self.weight)
+
+    def _row(self, tile: Index, row: Index) -> Reg:
+        b, kernel = self.b, self.kernel
+        return b.offset(b.read(b.offset(self.rows, row, 8), "ptr"), tile, kernel.pixels * kernel.patch.pixel_stride)
+
+    def accumulate(self, tile: Index, weights: Reg, sums: Reg | None) -> list[Reg]:
+        b, kernel, patch = self.b, self.kernel, self.kernel.patch
+        kind = kernel.arithmetic.total
+        biases = [
+            b.load(weights, kind, v * b.lanes * size_of(kind)) if self.bias_bytes else literal(0, kind, b.lanes)
+            for v in range(self.vectors)
+        ]
+        totals = biases * kernel.pixels
+        if sums:
+            starts = [b.broadcast(sums, "i4", 4 * pixel) for pixel in range(kernel.pixels)]
+            if kernel.fold > 1:
+                first_lanes = literals([-(lane % kernel.fold == 0) for lane in range(b.lanes)], "i4")
+                starts = [b.op("and", start, first_lanes) for start in starts]
+            totals = [b.add(start, bias) for start in starts for bias in biases]
+        run_bytes = self.steps * self.step_bytes
+
+        def row(row_index: Index, *totals: Reg) -> Sequence[Reg]:
+            inputs = self._row(tile, row_index)
+            row_weights = b.offset(b.offset(weights, self.bias_bytes), row_index, patch.runs * run_bytes)
+
+            def run(index: Index, *totals: Reg) -> Sequence[Reg]:
+                return self._run(
+                    b.offset(inputs, index, patch.run_stride), b.offset(row_weights, index, run_bytes), totals
+                )
+
+            return b.loop(patch.runs, run, *totals)
+
+        return b.loop(patch.rows, row, *totals)
+
+    def _run(self, inputs: Reg, weights: Reg, totals: Sequence[Reg]) -> Sequence[Reg]:
+        b, kernel = self.b, self.kernel
+        together = steps_per_load(b.target, kernel.arithmetic, kernel.fold)
+        unrolled = max(together, 16 // len(totals))
+        unrolled -= unrolled % together
+        # A last step that is not full must not read on: a NaN there would survive its zero weight.
+        turns = kernel.patch.length // (kernel.arithmetic.depth * kernel.fold) // unrolled
+        if self.steps * len(totals) <= 96:
+            turns = 0
+        input_bytes = kernel.fold * size_of(self.factor)
+
+        def turn(index: Index, *totals: Reg) -> Sequence[Reg]:
+            at_inputs = b.offset(inputs, index, unrolled * input_bytes)
+            return self._steps(at_inputs, b.offset(weights, index, unrolled * self.step_bytes), range(unrolled), totals)
+
+        return self._steps(inputs, weights, range(turns * unrolled, self.steps), b.loop(turns, turn, *totals))
+
+    def _steps(self, inputs: Reg, weights: Reg, steps: range, carried: Sequence[Reg]) -> list[Reg]:
+        b, kernel, totals = self.b, self.kernel, list(carried)
+        together = steps_per_load(b.target, kernel.arithmetic, kernel.fold)
+        for first in steps[::together]:
+            count = min(together, steps.stop - first)
+            loaded: dict[int, Reg] = {}
+            for step in range(first, first + count):
+                vectors: dict[int, Reg] = {}
+                for pixel in range(kernel.pixels):
+                    if together == 1:
+                        factor = self._factor(inputs, pixel, step)
+                    else:
+                        if pixel not in loaded:
+                            offset = pixel * kernel.patch.pixel_stride + first * size_of(self.factor)
+                            loaded[pixel] = b.load(inputs, self.factor, offset, count)
+                        factor = b.shuffle(loaded[pixel], None, [step - first] * b.lanes)
+                    for v in range(self.vectors):
+                        if v not in vectors:
+                            vectors[v] = self._weights(weights, step, v)
+                        at = pixel * self.vectors + v
+                        totals[at] = b.multiply_add(kernel.arithmetic, totals[at], factor, vectors[v])
+        return totals
+
+    def _weights(self, weights: Reg, step: int, vector: int) -> Reg:
+        lanes = self.b.lanes
+        count = lanes if self.bias_bytes else min(lanes, self.kernel.channels - vector * lanes)
+        return self.b.load(weights, self.weight, step * self.step_bytes + vector * self.vector_bytes, count)
+
+    def _factor(self, inputs: Reg, pixel: int, step: int) -> Reg:
+        b, kernel, fold = self.b, self.kernel, self.kernel.fold
+        offset = pixel * kernel.patch.pixel_stride + step * fold * size_of(self.factor)
+        if fold == 1:
+            return b.broadcast(inputs, self.factor, offset)
+        count = min(fold, -(-kernel.patch.length // kernel.arithmetic.depth) - step * fold)
+        if count == fold == 2:
+            return b.bitcast(b.broadcast(inputs, "f8", offset, b.lanes // 2), self.factor)
+        return b.shuffle(b.load(inputs, self.factor, offset, count, fold), None, [i % fold for i in range(b.lanes)])
+
+    def unfold(self, totals: Sequence[Reg]) -> list[Total]:
+        b, kernel, results = self.b, self.kernel, []
+        for pixel in range(kernel.pixels):
+            parts = list(totals[pixel * self.vectors : (pixel + 1) * self.vectors])
+            parts = add_neighbours(b, parts, kernel.fold)
+            spans = vector_spans(kernel.channels, b.lanes)
+            results += [Total(pixel, start, count, part) for (start, count), part in zip(spans, parts, strict=True)]
+        return results
+
+    def input_sums(self, tile: Index) -> Reg:
+        """An int32 for each pixel of the tile."""
+        b, kernel, patch = self.b, self.kernel, self.kernel.patch
+        width, kind = b.target.vector_bytes, kernel.arithmetic.activation
+        ones = literal(1, "i1", width)
+
+        def add(inputs: Reg, count: int, sums: Sequence[Reg]) -> list[Reg]:
+            loads = (b.load(inputs, kind, pixel * patch.pixel_stride, count, width) for pixel in range(kernel.pixels))
+            return [b.multiply_add(kernel.arithmetic, total, x, ones) for total, x in zip(sums, loads, strict=True)]
+
+        def run(inputs: Reg, sums: Sequence[Reg]) -> list[Reg]:
+            whole, rest = divmod(patch.length, width)
+            sums = b.loop(whole, lambda index, *sums: add(b.offset(inputs, index, width), width, sums), *sums)
+            return add(b.offset(inputs, whole * width), rest, sums) if rest else sums
+
+        def row(index: Index, *sums: Reg) -> list[Reg]:
+            inputs = self._row(tile, index)
+            return b.loop(patch.runs, lambda i, *sums: run(b.offset(inputs, i, patch.run_stride), sums), *sums)
+
+        parts = b.loop(patch.rows, row, *[literal(0, "i4", b.lanes)] * kernel.pixels)
+        parts = add_neighbours(b, parts, b.lanes)
+        scratch = b.scratch(len(parts) * width)
+        for index, part in enumerate(parts):
+            b.store(b.op("mul", part, kernel.input_sum_factor), scratch, index * width)
+        return scratch

@@ -1,0 +1,133 @@
+"""Softmax and layer normalisation along dense rows. Words: a count of rows, the input, and what each adds."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from neurun.formulas.expression import Formula, operand
+from neurun_acl_neon.codegen.builder import Index, Reg, literal, size_of
+from neurun_acl_neon.codegen.elementary import exp_of_negative
+from neurun_acl_neon.codegen.jit import Kernel, Words
+from neurun_acl_neon.codegen.rendering import cast, lowest, render
+from neurun_acl_neon.codegen.storing import Piece, store_results
+from neurun_acl_neon.codegen.vectors import Vectors
+from neurun_acl_neon.kernels.reducing import fold_row, sweep_row
+from neurun_acl_neon.kernels.tail import Tail, Total
+
+_EXP = Formula.of(exp_of_negative(operand(0, "float32")))
+
+
+def _load(b: Vectors, row: Reg, kind: str, at: Index, start: int, count: int) -> Reg:
+    return b.load(b.offset(row, at, size_of(kind)), kind, start * size_of(kind), count)
+
+
+@dataclass(frozen=True)
+class FloatSoftmax(Kernel):
+    """Adds the output."""
+
+    length: int
+    beta: float
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        rows, source, output = words.integer(), words.pointer(), words.pointer()
+
+        def row(index: Index) -> None:
+            x, y = (b.offset(pointer, index, 4 * self.length) for pointer in (source, output))
+
+            def logits(at: Index, start: int, count: int) -> Reg:
+                loaded = _load(b, x, "f4", at, start, count)
+                return loaded if self.beta == 1 else b.op("fmul", loaded, self.beta)
+
+            # A NaN reaches every result through the sum, so the maximum may miss it.
+            top = fold_row(b, self.length, "fast_max", literal(-math.inf, "f4", b.lanes), logits)
+
+            def weight(at: Index, start: int, count: int) -> Reg:
+                result = render(b, _EXP, [b.op("fsub", logits(at, start, count), top)])
+                b.store(result, b.offset(y, at, 4), 4 * start, count)
+                return result
+
+            total = fold_row(b, self.length, "add", literal(0, "f4", b.lanes), weight)
+            share = b.op("fdiv", literal(1, "f4", b.lanes), total)
+
+            def scale(at: Index, count: int) -> None:
+                b.store(b.op("fmul", _load(b, y, "f4", at, 0, count), share), b.offset(y, at, 4), 0, count)
+
+            sweep_row(b, self.length, scale)
+
+        b.loop(rows, row)
+
+
+@dataclass(frozen=True)
+class QuantizedSoftmax(Kernel):
+    """Adds the output and the table of weights."""
+
+    kind: str
+    length: int
+    share: Formula
+    finish: Formula
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        rows, source, output, table = words.integer(), *words.pointers(3)
+        size = self.finish.dtype.itemsize
+
+        def row(index: Index) -> None:
+            x, y = (
+                b.offset(source, index, size_of(self.kind) * self.length),
+                b.offset(output, index, size * self.length),
+            )
+            least = literal(lowest(self.kind), self.kind, b.lanes)
+            top = cast(b, fold_row(b, self.length, "max", least, lambda *span: _load(b, x, self.kind, *span)), "i4")
+
+            def weight(at: Index, start: int, count: int) -> Reg:
+                distance = b.op("sub", top, cast(b, _load(b, x, self.kind, at, start, count), "i4"))
+                # Unused lanes must stay inside the table too.
+                return b.gather(table, b.intrinsic("smax", distance, literal(0, "i4", b.lanes)), "i4")
+
+            total = fold_row(
+                b, self.length, "add", literal(0, "i8", b.lanes), lambda *span: cast(b, weight(*span), "i8")
+            )
+            share = b.shuffle(render(b, self.share, [b.shuffle(total, None, [0])], 1), None, [0] * b.lanes)
+
+            def finish(at: Index, count: int) -> None:
+                piece = Piece(0, count, lambda: [weight(at, 0, count), share])
+                store_results(b, self.finish, b.offset(y, at, size), [piece])
+
+            sweep_row(b, self.length, finish)
+
+        b.loop(rows, row)
+
+
+@dataclass(frozen=True)
+class Standardisation(Kernel):
+    """Each row less its mean, over its deviation. Adds the tail's arrays."""
+
+    length: int
+    epsilon: float
+    tail: Tail
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        rows, source, arrays = words.integer(), words.pointer(), self.tail.pointers(words)
+        zero = literal(0, "f4", b.lanes)
+
+        def row(index: Index) -> None:
+            x, at_row = b.offset(source, index, 4 * self.length), self.tail.advance(b, arrays, pixels=index)
+            mean = b.op(
+                "fmul", fold_row(b, self.length, "add", zero, lambda *span: _load(b, x, "f4", *span)), 1 / self.length
+            )
+
+            def square(at: Index, start: int, count: int) -> Reg:
+                centered = b.op("fsub", _load(b, x, "f4", at, start, count), mean)
+                return b.op("fmul", centered, centered)
+
+            variance = b.op("fmul", b.lane(fold_row(b, self.length, "add", zero, square), 0), 1 / self.length)
+            deviation = b.intrinsic("sqrt", b.op("fadd", variance, self.epsilon))
+            factor = b.splat(b.op("fdiv", literal(1, "f4"), deviation), b.lanes)
+
+            def finish(at: Index, count: int) -> None:
+                scaled = b.op("fmul", b.op("fsub", _load(b, x, "f4", at, 0, count), mean), factor)
+                self.tail.store(b, self.tail.advance(b, at_row, channels=at), [Total(0, 0, count, scaled)])
+
+            sweep_row(b, self.length, finish)
+
+        b.loop(rows, row)

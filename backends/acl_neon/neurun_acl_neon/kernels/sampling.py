@@ -1,0 +1,153 @@
+"""Kernels that read at positions taken from a table or from data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from neurun.formulas.expression import Formula
+from neurun_acl_neon.codegen.builder import Index, Reg, literal, size_of
+from neurun_acl_neon.codegen.jit import Kernel, Words
+from neurun_acl_neon.codegen.rendering import cast, render
+from neurun_acl_neon.codegen.vectors import Vectors
+from neurun_acl_neon.kernels.reducing import first_position, sweep_row
+from neurun_acl_neon.kernels.tail import Tail, Total, vector_spans
+
+
+@dataclass(frozen=True)
+class Resample(Kernel):
+    """One row of a resize. Words: a table, the input row, the tail's arrays.
+
+    For each output pixel the table has two int32 byte offsets and a float32 weight. Without a `blend`, the
+    first pixel is copied.
+    """
+
+    kind: str
+    pixels: int
+    channels: int
+    blend: Formula | None
+    tail: Tail
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        table, source, arrays = words.pointer(), words.pointer(), self.tail.pointers(words)
+        width, size = min(self.channels, 4 * b.lanes), size_of(self.kind)
+
+        def pixel(index: Index) -> None:
+            entry, at_pixel = b.offset(table, index, 12), self.tail.advance(b, arrays, pixels=index)
+            sides = [
+                b.offset(source, cast(b, b.read(entry, "i4", 0, at), "i8")) for at in ((0, 4) if self.blend else (0,))
+            ]
+            weight = b.broadcast(entry, "f4", 8)
+
+            def block(block_index: Index) -> None:
+                channel, totals = b.overlapping(block_index, width, self.channels - width), []
+                for start, count in vector_spans(width, b.lanes):
+                    loaded = [b.load(b.offset(side, channel, size), self.kind, start * size, count) for side in sides]
+                    totals.append(
+                        Total(0, start, count, render(b, self.blend, [*loaded, weight]) if self.blend else loaded[0])
+                    )
+                self.tail.store(b, self.tail.advance(b, at_pixel, channels=channel), totals)
+
+            b.loop(-(-self.channels // width), block)
+
+        b.loop(self.pixels, pixel)
+
+
+@dataclass(frozen=True)
+class IndexedCopy(Kernel):
+    """Slices of `size` bytes, picked by coordinates. Words: a count, the packed slices, the indexed array, the
+    coordinates, the fault record, and the number by which a fault names this node.
+
+    Gathers, or with `scatter` stores. A coordinate out of range is recorded and taken as 0.
+    """
+
+    index_kind: str
+    extents: tuple[int, ...]
+    wrap: bool
+    picks: int
+    size: int
+    scatter: bool = False
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        count, (packed, indexed, coordinates, fault), number = words.integer(), words.pointers(4), words.integer()
+        index_size = size_of(self.index_kind)
+
+        def checked(pointer: Reg, axis: int) -> Reg:
+            given, extent = cast(b, b.read(pointer, self.index_kind, 0, axis * index_size), "i8"), self.extents[axis]
+            index = b.select(b.op("icmp slt", given, 0), b.op("add", given, extent), given) if self.wrap else given
+            outside = b.op("icmp uge", index, extent)
+            record = number, given, literal(extent, "i8")
+            b.when(outside, lambda: [b.write(word, fault, 8 * i) for i, word in enumerate(record)])
+            return b.select(outside, literal(0, "i8"), index)
+
+        def outer(outer_index: Index) -> None:
+            def pick(index: Index) -> None:
+                there = b.offset(indexed, outer_index, math.prod(self.extents) * self.size)
+                at = b.offset(coordinates, index, len(self.extents) * index_size)
+                for axis in range(len(self.extents)):
+                    there = b.offset(there, checked(at, axis), math.prod(self.extents[axis + 1 :]) * self.size)
+                here = b.offset(b.offset(packed, outer_index, self.picks * self.size), index, self.size)
+                _copy(b, *((there, here) if self.scatter else (here, there)), self.size)
+
+            b.loop(self.picks, pick)
+
+        b.loop(count, outer)
+
+
+def _copy(b: Vectors, destination: Reg, source: Reg, size: int) -> None:
+    width = min(1 << size.bit_length() - 1, b.target.vector_bytes)
+
+    def part(index: Index) -> None:
+        at = b.overlapping(index, width, size - width)
+        b.write(b.read(b.offset(source, at), "u1", width), b.offset(destination, at))
+
+    b.loop(-(-size // width), part)
+
+
+@dataclass(frozen=True)
+class Suppression(Kernel):
+    """One row of NonMaxSuppression. Words: the positions, their count, the scores, scratch for as many, and
+    the boxes as four rows of coordinates.
+    """
+
+    boxes: int
+    limit: int
+    score_threshold: float
+    suppresses: Formula
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        positions, taken, scores, left, boxes = words.pointers(5)
+        gone = literal(-math.inf, "f4", b.lanes)
+
+        def admit(at: Index, count: int) -> None:
+            score = b.load(b.offset(scores, at, 4), "f4", 0, count)
+            b.store(
+                b.select(b.op("fcmp oge", score, self.score_threshold), score, gone), b.offset(left, at, 4), 0, count
+            )
+
+        def take(count: Reg) -> tuple[Reg, list[Reg]]:
+            best, position = (b.lane(x, 0) for x in first_position(b, left, "f4", self.boxes, "max", -math.inf))
+            found = b.op("fcmp ogt", best, -math.inf)
+            b.when(found, lambda: suppress_by(position, count))
+            count = b.op("add", count, cast(b, found, "i8"))
+            return b.op("and", found, b.op("icmp slt", count, self.limit)), [count]
+
+        def suppress_by(position: Reg, slot: Reg) -> None:
+            b.write(position, b.offset(positions, slot, 4))
+            index = cast(b, position, "i8")
+            box = [b.broadcast(b.offset(boxes, index, 4), "f4", 4 * self.boxes * i) for i in range(4)]
+
+            def compare(at: Index, count: int) -> None:
+                others = [b.load(b.offset(boxes, at, 4), "f4", 4 * self.boxes * i, count) for i in range(4)]
+                score = b.load(b.offset(left, at, 4), "f4", 0, count)
+                b.store(
+                    b.select(render(b, self.suppresses, box + others), gone, score), b.offset(left, at, 4), 0, count
+                )
+
+            sweep_row(b, self.boxes, compare)
+            b.write(literal(-math.inf, "f4"), b.offset(left, index, 4))
+
+        sweep_row(b, self.boxes, admit)
+        b.loop(self.limit, lambda index: b.write(literal(0, "i4"), b.offset(positions, index, 4)))
+        (count,) = b.repeat(take, literal(0, "i8"))
+        b.write(cast(b, count, "i4"), taken)

@@ -1,0 +1,193 @@
+"""One output row of a window that slides over each channel alone: depthwise convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from neurun.formulas.expression import Formula
+from neurun_acl_neon.codegen.builder import Index, Reg, kind_of, literal, size_of
+from neurun_acl_neon.codegen.jit import Kernel, Words
+from neurun_acl_neon.codegen.rendering import cast, combine, render
+from neurun_acl_neon.codegen.vectors import Vectors
+from neurun_acl_neon.kernels.tail import Tail, Total
+from neurun_acl_neon.targets import Arithmetic
+
+# For each input column, the pixel of the tile and the tap that read it.
+Readers = dict[int, list[tuple[int, int]]]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A row of `width` pixels, `pitch` bytes apart, read by `taps` per output after `before` of padding."""
+
+    kind: str
+    channels: int
+    pitch: int
+    width: int
+    outputs: int
+    rows: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+
+    def column(self, output: int, tap: int) -> int:
+        return output * self.stride + tap * self.dilation - self.before
+
+
+@dataclass(frozen=True)
+class WindowKernel(Kernel):
+    """Words: the weights, the input rows, the tail's arrays. The last vector of channels may overlap the one before."""
+
+    sweep: Sweep
+    tail: Tail
+
+    def tile_limit(self, b: Vectors) -> int:
+        return max(1, min(b.target.registers // 2 - (2 if b.target.registers > 16 else 0), 160 // self.sweep.taps))
+
+    def vector_bytes(self, b: Vectors) -> int:
+        """Of the weights for one vector of channels."""
+        return 0
+
+    def accumulate(self, b: Vectors, weights: Reg, load: Loader, pixels: int, readers: Readers) -> list[Reg]:
+        raise NotImplementedError
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        sweep = self.sweep
+        weights, rows, arrays = words.pointer(), words.array(sweep.rows), self.tail.pointers(words)
+        count = min(sweep.channels, b.lanes)
+
+        def tile(shift: Index, outputs: Sequence[int]) -> None:
+            readers: Readers = {}
+            for pixel, output in enumerate(outputs):
+                for tap in range(sweep.taps):
+                    readers.setdefault(sweep.column(output, tap), []).append((pixel, tap))
+            at_tile = self.tail.advance(b, arrays, pixels=shift)
+
+            def vector(index: Index) -> None:
+                channel = b.overlapping(index, b.lanes, sweep.channels - count)
+                load = Loader(b, sweep, rows, shift, channel)
+                at_weights = b.offset(weights, index, self.vector_bytes(b))
+                totals = self.accumulate(b, at_weights, load, len(outputs), dict(sorted(readers.items())))
+                stored = [Total(output, 0, count, total) for output, total in zip(outputs, totals, strict=True)]
+                self.tail.store(b, self.tail.advance(b, at_tile, channels=channel), stored)
+
+            b.loop(-(-sweep.channels // b.lanes), vector)
+
+        limit = self.tile_limit(b)
+        inner = [
+            x for x in range(sweep.outputs) if sweep.column(x, 0) >= 0 and sweep.column(x, sweep.taps - 1) < sweep.width
+        ]
+        if sweep.outputs <= limit:
+            inner = []
+        if inner:
+            size = _tile_size(len(inner), limit)
+            last = len(inner) - size
+            b.loop(-(-len(inner) // size), lambda index: tile(b.overlapping(index, size, last), inner[:size]))
+        edges = sorted(set(range(sweep.outputs)) - set(inner))
+        for first in range(0, len(edges), limit):
+            tile(0, edges[first : first + limit])
+
+
+def _tile_size(count: int, limit: int) -> int:
+    """The last tile overlaps the one before, and each costs about two pixels more than it yields."""
+    return min(range(1, min(count, limit) + 1), key=lambda size: -(-count // size) * (size + 1))
+
+
+class Loader:
+    """Input vectors of one tile and one vector of channels."""
+
+    def __init__(self, b: Vectors, sweep: Sweep, rows: Reg, shift: Index, channel: Index) -> None:
+        self._b, self._sweep, self._rows, self._shift, self._channel = b, sweep, rows, shift, channel
+
+    def row(self, index: Index) -> Reg:
+        b, sweep = self._b, self._sweep
+        start = b.offset(b.read(b.offset(self._rows, index, 8), "ptr"), self._shift, sweep.stride * sweep.pitch)
+        return b.offset(start, self._channel, size_of(sweep.kind))
+
+    def inside(self, column: int) -> bool:
+        return 0 <= column < self._sweep.width
+
+    def __call__(self, row: Reg, column: int) -> Reg:
+        b, sweep = self._b, self._sweep
+        return b.load(row, sweep.kind, column * sweep.pitch, min(sweep.channels, b.lanes))
+
+
+@dataclass(frozen=True)
+class Depthwise(WindowKernel):
+    """Weights for a vector of channels: the bias, then for each group of rows, each tap's `planes`.
+
+    A group is as many rows as the arithmetic multiplies at once. Weights too large for it are the sum of planes.
+    """
+
+    arithmetic: Arithmetic
+    planes: int
+    zero_point: int
+
+    def _groups(self) -> int:
+        return -(-self.sweep.rows // self.arithmetic.depth)
+
+    def tile_limit(self, b: Vectors) -> int:
+        return min(super().tile_limit(b), 4) if self.arithmetic.total == "f8" else super().tile_limit(b)
+
+    def vector_bytes(self, b: Vectors) -> int:
+        return (1 + self._groups() * self.sweep.taps * self.planes) * b.lanes * size_of(self.arithmetic.total)
+
+    def accumulate(self, b: Vectors, weights: Reg, load: Loader, pixels: int, readers: Readers) -> list[Reg]:
+        arithmetic, sweep, kind = self.arithmetic, self.sweep, self.arithmetic.total
+        size = b.lanes * size_of(kind)
+
+        def column_vector(rows: Sequence[Reg], column: int) -> Reg:
+            if not load.inside(column):
+                if arithmetic.depth == 1:
+                    return literal(self.zero_point, kind, b.lanes)
+                return b.bitcast(literal(self.zero_point, arithmetic.activation, 4 * b.lanes), "i4")
+            loaded = [load(row, column) for row in rows]
+            return b.interleave_bytes(loaded) if arithmetic.depth > 1 else b.widen(loaded[0], kind)
+
+        def group(index: Index, rows: Sequence[Reg], carried: Sequence[Reg]) -> list[Reg]:
+            totals, taps = list(carried), b.offset(b.offset(weights, size), index, sweep.taps * self.planes * size)
+            factors: dict[int, Reg] = {}
+            for column, reads in readers.items():
+                if not load.inside(column) and not self.zero_point:
+                    continue
+                x = column_vector(rows, column)
+                for pixel, tap in reads:
+                    for at in range(tap * self.planes, (tap + 1) * self.planes):
+                        factors[at] = factors.get(at) or b.load(taps, kind, at * size)
+                        totals[pixel] = b.multiply_add(arithmetic, totals[pixel], x, factors[at])
+            return totals
+
+        totals = [b.load(weights, kind)] * pixels
+        if arithmetic.depth == 1:
+            return b.loop(sweep.rows, lambda index, *totals: group(index, [load.row(index)], totals), *totals)
+        for index, first in enumerate(range(0, sweep.rows, 4)):
+            totals = group(index, [load.row(row) for row in range(first, min(first + 4, sweep.rows))], totals)
+        return totals
+
+
+@dataclass(frozen=True)
+class Pool(WindowKernel):
+    """Rows of padding must hold a value that changes no total."""
+
+    enter: Formula
+    primitive: str
+    initial: float
+
+    def tile_limit(self, b: Vectors) -> int:
+        return min(super().tile_limit(b), 8)
+
+    def accumulate(self, b: Vectors, weights: Reg, load: Loader, pixels: int, readers: Readers) -> list[Reg]:
+        kind = kind_of(self.enter.dtype)
+
+        def row(index: Index, *carried: Reg) -> list[Reg]:
+            totals, pointer = list(carried), load.row(index)
+            for column, reads in readers.items():
+                if load.inside(column):
+                    term = cast(b, render(b, self.enter, [load(pointer, column)]), kind)
+                    for pixel, _ in reads:
+                        totals[pixel] = combine(b, self.primitive, totals[pixel], term)
+            return totals
+
+        return b.loop(self.sweep.rows, row, *[literal(self.initial, kind, b.lanes)] * pixels)

@@ -1,0 +1,139 @@
+"""Reductions, softmax and layer normalisation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from neurun import ops
+from neurun.ops.accumulation import Accumulation, accumulation
+from neurun.plugin import Declined, Group, Node
+from neurun_acl_neon.codegen.builder import kind_of, size_of
+from neurun_acl_neon.codegen.jit import Kernel
+from neurun_acl_neon.jobs import Invocation, Job
+from neurun_acl_neon.kernels.normalising import FloatSoftmax, QuantizedSoftmax, Standardisation
+from neurun_acl_neon.kernels.reducing import ArgReduction, Axis, Reduction
+from neurun_acl_neon.kernels.tail import Tail
+from neurun_acl_neon.lowering.context import Lower, Lowering, stages
+from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
+from neurun_acl_neon.targets import Target
+from neurun_acl_neon.views import Ref, View, grain
+
+
+def _rows(x: View, length: int, start: int, count: int) -> Ref:
+    """Of a dense view."""
+    size = size_of(x.kind)
+    return x.ref(start * length * size, (count * length,), (size,))
+
+
+def _gathered(lowering: Lowering, group: Group, axes: Sequence[int]) -> tuple[View, Axis]:
+    """The input, dense, with `axes` next to each other."""
+    assert group.head is not None
+    x = lowering.view(group.head.inputs[0])
+    last = max(axes, default=-1)
+    before = [axis for axis in range(last) if axis not in axes]
+    x = lowering.dense(x.transposed([*before, *axes, *range(last + 1, len(x.shape))]))
+    return x, Axis(x.kind, math.prod(x.shape[len(before) : last + 1]), math.prod(x.shape[last + 1 :]))
+
+
+def _add_rows(
+    lowering: Lowering,
+    x: View,
+    length: int,
+    ending: Ending,
+    kernel: Callable[[Tail], Kernel],
+    cycles: float,
+    step: int | None,
+) -> None:
+    """`cycles` are for each vector of the input."""
+    walk = Walk(ending)
+    bound = kernel(walk.tail)
+
+    def calls(start: int, stop: int) -> list[Invocation]:
+        runs = walk.grid.runs(start, stop)
+        return [Invocation(bound, (count, _rows(x, length, at, count), *walk.refs(at, count))) for at, count in runs]
+
+    total = walk.grid.size * (length / lowering.target.lanes * cycles + 10)
+    lowering.add(Job(walk.grid.size, calls, [x.buffer, *ending.reads], ending.writes, total, step))
+
+
+def add_reduction(lowering: Lowering, group: Group, fold: Accumulation, axes: Sequence[int]) -> None:
+    x, axis = _gathered(lowering, group, axes)
+    finish = Finish(lowering, group, kind_of(fold.enter.dtype))
+    result = fold.finish(finish.total, finish.constant(fold.factors([axis.length])))
+    ending = finish.ending(result, (group.outputs[0].type.size // axis.inner, axis.inner))
+
+    def kernel(tail: Tail) -> Kernel:
+        return Reduction(axis, fold.enter, fold.combine, fold.initial, tail)
+
+    _add_rows(lowering, x, axis.length * axis.inner, ending, kernel, 1, None)
+
+
+@stages.register
+def reduce(op: ops.Reduce, node: Node, target: Target) -> Lower:
+    types = node.inputs[0].type, node.outputs[0].type
+    return lambda lowering, group: add_reduction(lowering, group, op.accumulation(*types), op.axes)
+
+
+@stages.register
+def arg_reduce(op: ops.ArgReduce, node: Node, target: Target) -> Lower:
+    def lower(lowering: Lowering, group: Group) -> None:
+        x, axis = _gathered(lowering, group, [op.axis])
+        element = node.inputs[0].element
+        initial = accumulation(op.function, element, element, 1).initial
+        finish = Finish(lowering, group, "i4")
+        ending = finish.ending(finish.total, (node.outputs[0].type.size // axis.inner, axis.inner))
+        _add_rows(
+            lowering,
+            x,
+            axis.length * axis.inner,
+            ending,
+            lambda tail: ArgReduction(axis, op.function, initial, tail),
+            2,
+            None,
+        )
+
+    return lower
+
+
+def _not_float32(node: Node) -> Declined | None:
+    return Declined("float64 is not implemented", remedy="use float32") if node.inputs[0].dtype == "float64" else None
+
+
+@stages.register
+def layer_norm(op: ops.LayerNorm, node: Node, target: Target) -> Lower | Declined:
+    def lower(lowering: Lowering, group: Group) -> None:
+        x, scale, bias = map(lowering.view, node.inputs)
+        x, finish = lowering.dense(x), Finish(lowering, group, "f4")
+        ending = finish.ending(finish.total.apply("muladd", finish.view(scale), finish.view(bias)))
+        length = x.shape[-1]
+        _add_rows(
+            lowering, x, length, ending, lambda tail: Standardisation(length, op.epsilon, tail), 5, grain(x.shape)
+        )
+
+    return _not_float32(node) or lower
+
+
+@stages.register
+def softmax(op: ops.Softmax, node: Node, target: Target) -> Lower | Declined:
+    def lower(lowering: Lowering, group: Group) -> None:
+        (source,), (result,) = node.inputs, node.outputs
+        x, y = lowering.dense(lowering.view(source)), lowering.output(result, dense=True)
+        length, tables = source.shape[-1], []
+        kernel: Kernel = FloatSoftmax(length, op.beta)
+        if source.quantization:
+            kernel = QuantizedSoftmax(x.kind, length, op.share(), op.finish(result.type))
+            tables.append(View.of(op.weights(source.type)).ref())
+
+        def calls(start: int, stop: int) -> list[Invocation]:
+            count = stop - start
+            return [
+                Invocation(kernel, (count, _rows(x, length, start, count), _rows(y, length, start, count), *tables))
+            ]
+
+        rows = x.size // length
+        cycles = rows * (length / target.lanes * 8 + 40)
+        # Its output holds unscaled weights for a moment, which a thread that shares the row must not see.
+        lowering.add(Job(rows, calls, [x.buffer], [y.buffer], cycles, grain(x.shape), repeatable=False))
+
+    return _not_float32(node) or lower

@@ -1,0 +1,138 @@
+"""Windows over single channels: depthwise convolution and pooling."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from neurun import ops
+from neurun.plugin import Array, Declined, Group, Node, aligned_bytes, derive
+from neurun_acl_neon.codegen.builder import kind_of, size_of
+from neurun_acl_neon.jobs import Invocation, Job, one_by_one
+from neurun_acl_neon.kernels.window import Depthwise, Pool, Sweep, WindowKernel
+from neurun_acl_neon.lowering.along_axes import add_reduction
+from neurun_acl_neon.lowering.context import Lower, Lowering, stages
+from neurun_acl_neon.lowering.factors import Filters, Staged, refusal
+from neurun_acl_neon.lowering.maps import formula_cycles
+from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
+from neurun_acl_neon.targets import Arithmetic, Target
+from neurun_acl_neon.views import View
+
+# Taps along a row, and pixels that reach into the padding, are unrolled.
+_MOST_UNROLLED = 16384
+
+
+def _oversized(op: ops.Windowed, node: Node) -> Declined | None:
+    rows, taps = op.taps(*(value.type for value in node.inputs))
+    edges = min((op.padding.value.left + op.padding.value.right) // op.stride[1] + 2, node.outputs[0].shape[2])
+    if max(edges * taps, rows) > _MOST_UNROLLED:
+        return Declined(f"a window of {rows} by {taps} with this padding is too large")
+    return None
+
+
+def _sweep(op: ops.Windowed, x: View, taps: tuple[int, int], outputs: int) -> Sweep:
+    _, _, width, channels = x.shape
+    return Sweep(
+        x.kind, channels, x.strides[2], width, outputs, *taps, op.stride[1], op.dilation[1], op.padding.value.left
+    )
+
+
+def _input(lowering: Lowering, group: Group) -> View:
+    assert group.head is not None
+    view = lowering.view(group.head.inputs[0])
+    return lowering.copy(view) if view.strides[2] < 0 else lowering.contiguous_channels(view)
+
+
+def _add_rows(
+    lowering: Lowering, op: ops.Windowed, kernel: WindowKernel, x: View, fill: float, weights: View, ending: Ending
+) -> None:
+    batch, height, width, channels = ending.shape
+    sweep, walk = kernel.sweep, Walk(ending)
+    outside = View.filled(sweep.width * sweep.pitch // size_of(x.kind) + channels, fill, x.kind).ref()
+
+    def call(unit: int) -> Invocation:
+        image, row = divmod(unit, height)
+        wanted = (row * op.stride[0] + tap * op.dilation[0] - op.padding.value.top for tap in range(sweep.rows))
+        rows = [x.row(image, at) if 0 <= at < x.shape[1] else outside for at in wanted]
+        return Invocation(kernel, (weights.ref(), *rows, *walk.refs(unit * width, width)))
+
+    vectors = batch * height * width * -(-channels // lowering.target.lanes)
+    cycles = vectors * (sweep.rows * sweep.taps / 2 + formula_cycles(ending.formula))
+    reads = [x.buffer, weights.buffer, *ending.reads]
+    lowering.add(Job(batch * height, one_by_one(call), reads, ending.writes, cycles, 1))
+
+
+@stages.register
+def depthwise(op: ops.DepthwiseConv2D, node: Node, target: Target) -> Lower | Declined:
+    return refusal(node, needs_constants=True) or _oversized(op, node) or _lower_depthwise
+
+
+def _lower_depthwise(lowering: Lowering, group: Group) -> None:
+    assert group.head is not None
+    staged, (source, weights, *bias) = group.head.op, group.head.inputs
+    assert isinstance(staged, Staged)
+    op, arithmetic, lanes = staged.product, staged.arithmetic, lowering.target.lanes
+    assert isinstance(op, ops.DepthwiseConv2D)
+    filters, zero_point = Filters(weights, bias[0] if bias else None, channel_axis=3), source.element.zero_point
+    planes = 2 if arithmetic.depth > 1 and not filters.fits("i1") else 1
+    recipe = ("depthwise", arithmetic, lanes, filters.element, zero_point)
+    packed = derive(recipe, filters.sources, lambda: _pack(filters, arithmetic, planes, zero_point, lanes))
+    x, finish = _input(lowering, group), Finish(lowering, group, arithmetic.total)
+    ending = finish.ending(staged.finish(finish))
+    sweep = _sweep(op, x, (weights.shape[1], weights.shape[2]), ending.shape[2])
+    _add_rows(
+        lowering,
+        op,
+        Depthwise(sweep, Walk(ending).tail, arithmetic, planes, zero_point),
+        x,
+        zero_point,
+        View.of(packed),
+        ending,
+    )
+
+
+def _pack(filters: Filters, arithmetic: Arithmetic, planes: int, zero_point: int, lanes: int) -> Array:
+    centered = filters.centered[:, 0]
+    channels, rows, taps = centered.shape
+    bias = filters.folded_bias(centered, zero_point).astype(arithmetic.total)
+    if arithmetic.depth > 1:
+        first = np.clip(centered, -128, 127)
+        split = np.stack([first, centered - first][:planes], axis=-1).astype(np.int8)
+        grouped = np.pad(split, ((0, 0), (0, -rows % 4), (0, 0), (0, 0))).reshape(channels, -1, 4, taps * planes)
+        centered = np.ascontiguousarray(grouped.transpose(0, 1, 3, 2)).view(np.int32)
+    table = np.concatenate([bias[:, None], centered.reshape(channels, -1).astype(arithmetic.total)], axis=1)
+    starts = np.minimum(np.arange(0, channels, lanes), max(channels - lanes, 0))
+    vectors = table[np.minimum(starts[:, None] + np.arange(lanes), channels - 1)].transpose(0, 2, 1)
+    packed = aligned_bytes(vectors.nbytes).view(arithmetic.total).reshape(vectors.shape)
+    packed[...] = vectors
+    return packed
+
+
+def _covers_image(op: ops.Pool2D, node: Node) -> bool:
+    (x,), (y,) = node.inputs, node.outputs
+    return y.shape[1:3] == (1, 1) and int(op.counts(x.type, y.type)[0, 0]) == x.shape[1] * x.shape[2]
+
+
+@stages.register
+def pool(op: ops.Pool2D, node: Node, target: Target) -> Lower | Declined:
+    (source,), (result,) = node.inputs, node.outputs
+
+    def lower_whole(lowering: Lowering, group: Group) -> None:
+        add_reduction(lowering, group, op.accumulation(source.type, result.type), (1, 2))
+
+    def lower(lowering: Lowering, group: Group) -> None:
+        fold = op.accumulation(source.type, result.type)
+        x, finish = _input(lowering, group), Finish(lowering, group, kind_of(fold.enter.dtype))
+        total = finish.total
+        factor = (
+            finish.constant(fold.factors(op.counts(source.type, result.type))[:, :, None])
+            if fold.combine == "add"
+            else total
+        )
+        ending = finish.ending(fold.finish(total, factor))
+        kernel = Pool(
+            _sweep(op, x, op.kernel, result.shape[2]), Walk(ending).tail, fold.enter, fold.combine, fold.initial
+        )
+        fill = source.element.zero_point if fold.combine == "add" else fold.initial
+        _add_rows(lowering, op, kernel, x, fill, View.of(np.zeros(1, np.uint8)), ending)
+
+    return lower_whole if _covers_image(op, node) else _oversized(op, node) or lower

@@ -1,0 +1,167 @@
+"""How a product's integers meet the multiply-add instructions without losing a bit."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from neurun import ElementType, Quantization, ops
+from neurun.formulas.expression import Expr
+from neurun.plugin import Array, Declined, Node, Operation, TensorType, Value, derive, integer_range
+from neurun_acl_neon.codegen.builder import kind_of
+from neurun_acl_neon.lowering.tails import Finish
+from neurun_acl_neon.targets import DOUBLE, FLOAT, INT32, Arithmetic, Target
+
+_EXACT_IN_FLOAT = 1 << 24
+
+
+class Staged(Operation):
+    """A product whose inputs are already in the form that `arithmetic` multiplies.
+
+    `types` are the input, the weights and the output as the product had them.
+    """
+
+    product: ops.Product
+    arithmetic: Arithmetic
+    types: tuple[TensorType, TensorType, TensorType]
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return self.types[2]
+
+    def original(self, node: Node) -> Node:
+        """The node as the backend accepted it."""
+        inputs = (Value(self.types[0]), *node.inputs[1:])
+        return Node(node.name, self.product, inputs, node.outputs)
+
+    def finish(self, finish: Finish, total: Expr | None = None) -> Expr:
+        x, w, y = self.types
+        total, formula = total or finish.total, self.product.finish(x, w, y)
+        if y.quantization:
+            return formula(total, finish.constant(self.product.multipliers(x, w, y)))
+        return formula(total.cast(self.product.sum_dtype(x, w)))
+
+
+def refusal(node: Node, needs_constants: bool) -> Declined | None:
+    x = node.inputs[0]
+    if not x.quantization and x.dtype not in ("float32", "float16"):
+        return Declined(f"products of {x.dtype} are not implemented", remedy="use float32 or quantize")
+    if needs_constants and any(value.data is None for value in node.inputs[1:]):
+        return Declined("weights and bias must be constants, to be packed ahead of the run")
+    if x.dtype.itemsize > 1 and x.quantization and node.outputs[0].quantization is None:
+        return Declined("plain sums of 16-bit factors are not implemented")
+    return None
+
+
+def largest_step(element: ElementType) -> int:
+    """Bounds both a stored integer and its distance from the zero point."""
+    low, high = integer_range(element.dtype)
+    zero_points = element.quantization.zero_points if element.quantization else (0,)
+    return max(high, -low, high - min(zero_points), max(zero_points) - low)
+
+
+class Filters:
+    """Constant weights with the output channels first, less their zero points; and the bias."""
+
+    def __init__(self, weights: Value, bias: Value | None, channel_axis: int = 0) -> None:
+        self.element, self._axis = weights.element, channel_axis
+        self._stored = np.moveaxis(weights.known(), channel_axis, 0)
+        self.sources = [value.known() for value in (weights, bias) if value]
+        self.bias = bias.known() if bias else np.zeros(len(self._stored), np.int32)
+
+    @cached_property
+    def centered(self) -> Array:
+        quantization = self.element.quantization
+        if quantization is None or not any(quantization.zero_points):
+            return self._stored
+        zero_points = np.array(quantization.zero_points, f"i{2 * self._stored.itemsize}")
+        return np.asarray(self._stored - zero_points.reshape(-1, *[1] * (self._stored.ndim - 1)))
+
+    def fits(self, kind: str) -> bool:
+        low, high = integer_range(np.dtype(kind))
+        return bool(np.can_cast(self.centered.dtype, kind) or low <= self.centered.min() <= self.centered.max() <= high)
+
+    @property
+    def byte_shift(self) -> int | None:
+        """What to add to the centered weights so that they fit in int8, if one number does for all."""
+        assert self.element.quantization is not None
+        zero_points = set(self.element.quantization.zero_points)
+        if self._stored.itemsize > 1 or (len(zero_points) > 1 and not self.fits("i1")):
+            return None
+        return 0 if self.fits("i1") else zero_points.pop() - (128 if self._stored.dtype == np.uint8 else 0)
+
+    def largest_sum(self, x: ElementType) -> float:
+        """Bounds every partial sum, even with the input's zero point folded into the bias."""
+
+        def compute() -> Array:
+            rows = np.abs(self.centered.reshape(len(self.bias), -1).astype(np.float32)).sum(1, np.float64)
+            return np.array((rows * (largest_step(x) + abs(x.zero_point)) + np.abs(self.bias.astype(float))).max())
+
+        return float(derive(("largest sum", x, self.element, self._axis), self.sources, compute))
+
+    def folded_bias(self, weights: Array, zero_point: int, channels: slice = slice(None)) -> Array:
+        """For centered `weights` that multiply inputs as they are stored."""
+        bias = self.bias[channels]
+        if not zero_point:
+            return bias
+        return np.asarray(bias - zero_point * weights.reshape(len(weights), -1).sum(1, np.int64))
+
+
+def matrix_arithmetic(target: Target, x: ElementType, filters: Filters) -> Arithmetic:
+    if not x.quantization:
+        return FLOAT
+    if x.dtype.itemsize == filters.element.dtype.itemsize == 1:
+        return target.byte_dot if target.byte_dot and filters.byte_shift is not None else target.short_dot
+    narrow = x.dtype != "uint16" and filters.fits("i2") and filters.largest_sum(x) < 2**31
+    return target.short_dot if narrow else DOUBLE
+
+
+def depthwise_arithmetic(target: Target, x: ElementType, filters: Filters, rows: int) -> Arithmetic:
+    if not x.quantization:
+        return FLOAT
+    bytes_only = x.dtype.itemsize == filters.element.dtype.itemsize == 1
+    if bytes_only and target.byte_dot and rows > 1 and filters.centered.max() <= 254:
+        return target.byte_dot
+    largest = filters.largest_sum(x)
+    return FLOAT if largest < _EXACT_IN_FLOAT else INT32 if bytes_only or largest < 2**31 else DOUBLE
+
+
+def unpacked_arithmetic(a: TensorType, b: TensorType, has_bias: bool) -> Arithmetic:
+    """For two factors that are both computed by the run."""
+    if not a.quantization:
+        return FLOAT
+    if a.shape[-1] * largest_step(a.element) * largest_step(b.element) < _EXACT_IN_FLOAT and not has_bias:
+        return FLOAT
+    return INT32 if a.dtype.itemsize == b.dtype.itemsize == 1 else DOUBLE
+
+
+def activation_element(x: ElementType, arithmetic: Arithmetic) -> ElementType:
+    """What the input must be stored as."""
+    kind = arithmetic.activation
+    if not x.quantization or kind_of(x.dtype) == kind:
+        return x
+    if kind[1] == "1":
+        return other_sign(x)
+    return ElementType(kind, Quantization(x.scale) if kind == "i2" else None)
+
+
+def other_sign(x: ElementType) -> ElementType:
+    dtype, shift = ("uint8", 128) if x.dtype == "int8" else ("int8", -128)
+    return ElementType(dtype, Quantization(x.scale, x.zero_point + shift))
+
+
+class Recenter(ops.Elementwise):
+    """The same number of steps from the zero point, in another element type."""
+
+    output: ElementType
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_element(self.output)
+
+    def expression(self, output: ElementType, x: tuple[Expr, ElementType]) -> Expr:
+        steps = x[0].cast("int32") + (output.zero_point - x[1].zero_point)
+        return Expr("narrow", (steps,), output.dtype) if output.dtype.itemsize < 4 else steps.cast(output.dtype)
+
+
+def recentered(x: Value, element: ElementType) -> Value:
+    return x if x.element == element else Recenter(output=element)(x)

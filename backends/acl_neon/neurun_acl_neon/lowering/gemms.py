@@ -1,0 +1,147 @@
+"""The calls of one matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from neurun.plugin import Array, derive
+from neurun_acl_neon.caches import level_two_bytes
+from neurun_acl_neon.jobs import Invocation, even_ranges
+from neurun_acl_neon.kernels.gemm import Gemm, Patch
+from neurun_acl_neon.lowering.maps import formula_cycles
+from neurun_acl_neon.lowering.tails import Walk
+from neurun_acl_neon.lowering.tiling import Problem, choose_tiling, pack_blocks
+from neurun_acl_neon.targets import Arithmetic, Target
+from neurun_acl_neon.views import Buffer, Ref, View
+
+
+class Panel(NamedTuple):
+    """Blocks of `width` channels, from `channel` on, whose weights stay in cache while pixels pass."""
+
+    channel: int
+    width: int
+    blocks: int
+    weights: Ref
+    input_offset: int = 0  # bytes into each pixel, where the channels are one group of several
+
+    def part(self, start: int, stop: int) -> Panel:
+        buffer, offset, _, high = self.weights
+        size = (high - offset) // self.blocks
+        weights = Ref(buffer, offset + start * size, offset + start * size, offset + stop * size)
+        return Panel(self.channel + start * self.width, self.width, stop - start, weights, self.input_offset)
+
+
+class Multiplier:
+    """`channels` outputs for each pixel of a walk; `pixels` is the usual number in one call."""
+
+    def __init__(
+        self, target: Target, arithmetic: Arithmetic, patch: Patch, walk: Walk, pixels: int, channels: int,
+        weight_stride: int | None = None, input_sum_factor: int = 0,
+    ) -> None:  # fmt: skip
+        self._patch, self.walk, self._options = patch, walk, (weight_stride, input_sum_factor)
+        tail_cycles = formula_cycles(walk.tail.formula) + 0.5
+        self._problem = Problem(
+            target, arithmetic, pixels, channels, patch.rows * patch.runs, patch.length, tail_cycles
+        )
+        self._tiling = choose_tiling(self._problem, may_fold=weight_stride is None)
+        self._kernels: dict[tuple[int, int], Gemm] = {}
+        self.channels, self.cycles_per_pixel = channels, self._tiling.cycles
+
+    def _spans(self) -> list[tuple[int, int, int]]:
+        width = self._tiling.channels
+        blocks, rest = divmod(self._problem.channels, width)
+        return [(0, width, blocks), (blocks * width, rest, 1)] if rest else [(0, width, blocks)]
+
+    def pack(
+        self,
+        key: Hashable,
+        sources: Sequence[Array],
+        arrange: Callable[[slice], tuple[Array, Array]],
+        group: int = 0,
+        group_bytes: int = 0,
+    ) -> list[Panel]:
+        """`arrange(channels)` gives their weights as [channels, stretches, length], and their bias."""
+        problem, fold, panels = self._problem, self._tiling.fold, []
+        first = group * problem.channels
+        for channel, width, blocks in self._spans():
+            chosen = slice(first + channel, first + channel + width * blocks)
+            recipe = (
+                key,
+                problem.target.lanes,
+                problem.arithmetic,
+                problem.stretches,
+                chosen.start,
+                chosen.stop,
+                width,
+                fold,
+            )
+            packed = derive(recipe, sources, lambda c=chosen, w=width: pack_blocks(*arrange(c), problem, w, fold))  # type: ignore[misc]
+            whole = Panel(
+                chosen.start,
+                width,
+                blocks,
+                Ref(Buffer(packed.nbytes, data=packed), 0, 0, packed.nbytes),
+                group * group_bytes,
+            )
+            parts = -(-packed.nbytes // (level_two_bytes() // 3))
+            panels += [whole.part(start, stop) for start, stop in even_ranges(blocks, parts)]
+        return panels
+
+    def unpacked(self, matrix: View, offset: int) -> list[Panel]:
+        """Over a matrix of inputs by channels, `offset` bytes into the view."""
+        shape, strides = matrix.shape[-2:], matrix.strides[-2:]
+        return [
+            Panel(
+                channel, width, blocks, matrix.ref(offset + channel * strides[1], (shape[0], width * blocks), strides)
+            )
+            for channel, width, blocks in self._spans()
+        ]
+
+    def calls(self, panel: Panel, rows: Sequence[Ref], pixel: int, count: int) -> list[Invocation]:
+        """`rows` point at the inputs of the first of `count` pixels, which lie in one run of the walk."""
+        _, pixels, last = self._problem.cover(count, panel.width, self._tiling.fold)
+        calls = [self._call(panel, _moved(rows, panel.input_offset), pixel, pixels, count // pixels)]
+        if last:
+            shift = panel.input_offset + (count - last) * self._patch.pixel_stride
+            calls.append(self._call(panel, _moved(rows, shift), pixel + count - last, last, 1))
+        return calls
+
+    def _call(self, panel: Panel, rows: Sequence[Ref], pixel: int, pixels: int, tiles: int) -> Invocation:
+        kernel = self._kernels.get((pixels, panel.width))
+        if kernel is None:
+            kernel = self._kernels[pixels, panel.width] = Gemm(
+                self._problem.arithmetic,
+                self._patch,
+                pixels,
+                panel.width,
+                self.walk.tail,
+                self._tiling.fold,
+                *self._options,
+            )
+        arrays = self.walk.refs(pixel, pixels * tiles, panel.channel)
+        return Invocation(kernel, (tiles, panel.blocks, panel.weights, *rows, *arrays))
+
+
+def _moved(rows: Sequence[Ref], shift: int) -> Sequence[Ref]:
+    return [Ref(buffer, offset + shift, low, high) for buffer, offset, low, high in rows] if shift else rows
+
+
+def share_panels(panels: Sequence[Panel], count: int) -> list[list[Panel]] | None:
+    """The panels in `count` parts, or None if they do not divide about evenly."""
+    total = sum(panel.blocks for panel in panels)
+    if -(-total // count) * count > 1.15 * total:
+        return None
+    parts = []
+    for start, stop in even_ranges(total, count):
+        part, first = [], 0
+        for panel in panels:
+            if max(start, first) < min(stop, first + panel.blocks):
+                part.append(panel.part(max(start - first, 0), min(stop - first, panel.blocks)))
+            first += panel.blocks
+        parts.append(part)
+    return parts
+
+
+def panel_buffers(panels: Sequence[Panel]) -> list[Buffer]:
+    return list(dict.fromkeys(panel.weights.buffer for panel in panels))

@@ -1,0 +1,150 @@
+"""Matrix products: FullyConnected, MatMul, and convolutions of one pixel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from neurun import ops
+from neurun.plugin import Array, Declined, Group, Node
+from neurun_acl_neon.codegen.builder import size_of
+from neurun_acl_neon.jobs import Invocation, Job
+from neurun_acl_neon.kernels.gemm import Patch
+from neurun_acl_neon.lowering.context import Lower, Lowering, stages
+from neurun_acl_neon.lowering.factors import Filters, Staged, refusal
+from neurun_acl_neon.lowering.gemms import Multiplier, Panel, panel_buffers, share_panels
+from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
+from neurun_acl_neon.targets import Arithmetic, Target
+from neurun_acl_neon.views import View, grain
+
+
+@stages.register
+def matrix_product(op: ops.FullyConnected | ops.MatMul, node: Node, target: Target) -> Lower | Declined:
+    quantization = node.inputs[1].quantization
+    packed = isinstance(op, ops.FullyConnected) and all(value.data is not None for value in node.inputs[1:])
+    if quantization and len(set(quantization.zero_points)) > 1 and not packed:
+        return Declined("a factor that is not packed must have one zero point")
+    return refusal(node, needs_constants=False) or (lower_packed if packed else lower_unpacked)
+
+
+def readable_inputs(lowering: Lowering, view: View, arithmetic: Arithmetic, depth: int) -> View:
+    """A dot instruction reads a whole lane, so it may pass the end of a pixel's `depth` channels."""
+    if (depth % arithmetic.depth and not view.buffer.in_arena) or min(view.strides) < 0:
+        return lowering.copy(view)
+    return lowering.contiguous_channels(view)
+
+
+def shifted_weights(filters: Filters, arithmetic: Arithmetic) -> int:
+    return (filters.byte_shift or 0) if arithmetic.weight == "i1" else 0
+
+
+def lower_packed(lowering: Lowering, group: Group) -> None:
+    assert group.head is not None
+    op, (source, weights, *bias) = group.head.op, group.head.inputs
+    assert isinstance(op, Staged)
+    filters, zero_point = Filters(weights, bias[0] if bias else None), source.element.zero_point
+    shift = shifted_weights(filters, op.arithmetic)
+    x = readable_inputs(lowering, lowering.view(source), op.arithmetic, source.shape[-1])
+    finish = Finish(lowering, group, op.arithmetic.total)
+    ending = finish.ending(op.finish(finish))
+
+    def arrange(channels: slice) -> tuple[Array, Array]:
+        centered = filters.centered[channels].reshape(-1, 1, x.shape[-1])
+        return centered + shift if shift else centered, filters.folded_bias(centered, zero_point, channels)
+
+    multiplier = flat_multiplier(lowering.target, op.arithmetic, x, ending, x.shape[-1], ending.shape[-1], -shift)
+    panels = multiplier.pack((filters.element, zero_point), filters.sources, arrange)
+    lowering.add(flat_job(multiplier, x, ending, panels))
+
+
+def flat_multiplier(
+    target: Target,
+    arithmetic: Arithmetic,
+    x: View,
+    ending: Ending,
+    depth: int,
+    channels: int,
+    input_sum_factor: int = 0,
+) -> Multiplier:
+    walk = Walk(ending, [x])
+    # Beyond a few tiles the count no longer matters, and a new count then finds its kernels compiled.
+    pixels = min(walk.grid.extents[-1], 240)
+    patch = Patch(1, 1, 0, depth, walk.grid.steps[-1])
+    return Multiplier(target, arithmetic, patch, walk, pixels, channels, input_sum_factor=input_sum_factor)
+
+
+def flat_job(multiplier: Multiplier, x: View, ending: Ending, panels: Sequence[Panel]) -> Job:
+    grid = multiplier.walk.grid
+    strides = (grid.steps[-1], size_of(x.kind))
+
+    def calls(chosen: Sequence[Panel], start: int, stop: int) -> list[Invocation]:
+        runs = [
+            (at, count, x.ref(grid.offsets(at)[-1], (count, x.shape[-1]), strides))
+            for at, count in grid.runs(start, stop)
+        ]
+        return [
+            call for panel in chosen for at, count, row in runs for call in multiplier.calls(panel, [row], at, count)
+        ]
+
+    def split(count: int) -> list[list[Invocation]] | None:
+        """Each thread should fetch its own share of whichever is larger, the weights or the pixels."""
+        if sum(buffer.size for buffer in weights) < x.size * size_of(x.kind) and grid.size >= 4 * count:
+            return None
+        parts = share_panels(panels, count)
+        return [calls(part, 0, grid.size) for part in parts] if parts else None
+
+    weights = panel_buffers(panels)
+    cycles = grid.size * multiplier.cycles_per_pixel * ending.shape[-1] / multiplier.channels
+    step = grain(ending.shape)
+    alignment = step if grid.size % (2 * step) == 0 or grid.size > 16 * step else 1
+    reads = [x.buffer, *weights, *ending.reads]
+    return Job(grid.size, partial(calls, panels), reads, ending.writes, cycles, step, alignment, split)
+
+
+def lower_unpacked(lowering: Lowering, group: Group) -> None:
+    assert group.head is not None
+    op, (left, right, *bias) = group.head.op, group.head.inputs
+    assert isinstance(op, Staged)
+    a, b = lowering.contiguous_channels(lowering.view(left)), lowering.view(right)
+    b = lowering.contiguous_channels(b.transposed((1, 0)) if isinstance(op.product, ops.FullyConnected) else b)
+    finish = Finish(lowering, group, op.arithmetic.total)
+    total = finish.total + finish.view(lowering.view(bias[0])).cast(finish.total.dtype) if bias else finish.total
+    ending = finish.ending(op.finish(finish, total))
+    leading, (depth, channels) = ending.shape[:-1], b.shape[-2:]
+    a = a.broadcast((*leading, depth))
+    # Each row of the result finds its own matrix.
+    matrices = (
+        b._replace(shape=(*b.shape[:-2], 1, 1)).broadcast((*leading, 1))
+        if b.shape[:-2]
+        else b._replace(strides=(0,) * len(ending.shape))
+    )
+    walk = Walk(ending, [matrices, a])
+    grid = walk.grid
+    # With one row to each matrix, a run would step through the matrices.
+    longest = 1 if grid.steps[-2] else grid.extents[-1]
+    patch = Patch(1, 1, 0, depth, grid.steps[-1])
+    multiplier = Multiplier(lowering.target, op.arithmetic, patch, walk, min(longest, 240), channels, b.strides[-2])
+    b = b._replace(strides=(*b.strides[:-1], size_of(b.kind)))
+
+    def calls(start: int, stop: int) -> list[Invocation]:
+        result = []
+        for at, count in grid.runs(start, stop) if longest > 1 else ((at, 1) for at in range(start, stop)):
+            *_, matrix, offset = grid.offsets(at)
+            row = a.ref(offset, (count, depth), (grid.steps[-1], size_of(a.kind)))
+            for panel in multiplier.unpacked(b, matrix):
+                result += multiplier.calls(panel, [row], at, count)
+        return result
+
+    reads = [a.buffer, b.buffer, *ending.reads]
+    alignment = longest if grid.size >= 4 * longest else 1
+    lowering.add(
+        Job(
+            grid.size,
+            calls,
+            reads,
+            ending.writes,
+            grid.size * multiplier.cycles_per_pixel,
+            grain(ending.shape),
+            alignment,
+        )
+    )

@@ -1,0 +1,94 @@
+"""A whole partition: fuse its nodes into groups, decide where results go, and lower each group."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from neurun import ops
+from neurun.plugin import Declined, Graph, Group, Node, group_nodes
+from neurun_acl_neon.codegen.simplify import simplified
+from neurun_acl_neon.lowering import stages
+from neurun_acl_neon.lowering.context import Lower, Lowering, stored_kind
+from neurun_acl_neon.lowering.factors import Staged
+from neurun_acl_neon.lowering.movement import concatenated_parts, lower_elementwise, same_bytes
+from neurun_acl_neon.preparing import prepare
+from neurun_acl_neon.targets import Target
+from neurun_acl_neon.views import Buffer, View
+
+# A tail is repeated for every register of a tile.
+_MOST_TAIL_TERMS = 64
+
+
+def claim(node: Node, target: Target) -> Lower | Declined:
+    for value in (*node.inputs, *node.outputs):
+        if value.dtype.kind == "c" and not isinstance(node.op, ops.Reinterpret):
+            return Declined("complex numbers are not implemented")
+        if value.dtype == "float16" and target.family == "any":
+            return Declined("the generic target has no float16")
+        if not value.type.size and not isinstance(node.op, ops.Concat):
+            return Declined("a tensor is empty")
+    lower: Lower | Declined = stages(node, target)
+    return lower
+
+
+def lower_partition(partition: Graph, target: Target) -> Lowering:
+    graph = prepare(partition, target)
+    groups = group_nodes(graph, lambda group: _fits_one_kernel(group, target))
+    lowering = Lowering(target)
+    edges = [
+        View.over(Buffer(value.type.nbytes, boundary=index), value.shape, stored_kind(value))
+        for index, value in enumerate((*graph.inputs, *graph.outputs))
+    ]
+    lowering.views.update(zip(graph.inputs, edges, strict=False))
+    results = list(zip(graph.outputs, edges[len(graph.inputs) :], strict=True))
+    lowering.destinations.update(results)
+    _choose_destinations(lowering, groups)
+    for group in groups:
+        lowering.names = tuple(dict.fromkeys(node.call.name or node.name for node in group.nodes))
+        if any(value.type.size for value in group.outputs):
+            _lowerer(group, target)(lowering, group)
+    for value, place in results:
+        if place.size:
+            lowering.copy_into(place, lowering.view(value))
+    return lowering
+
+
+def _lowerer(group: Group, target: Target) -> Lower:
+    node = group.head
+    if node is None:
+        return lower_elementwise
+    if isinstance(node.op, Staged):
+        node = node.op.original(node)
+    lower: Lower = stages(node, target)
+    return lower
+
+
+def _fits_one_kernel(group: Group, target: Target) -> bool:
+    if group.head is None:
+        return True
+    assert group.formula is not None
+    if not isinstance(group.head.op, Staged | ops.Pool2D | ops.Resize | ops.LayerNorm | ops.Reduce | ops.ArgReduce):
+        return False
+    terms = sum(term.primitive != "const" for term in simplified(group.formula).terms)
+    shape = group.outputs[0].shape
+    # A tail works on one pixel's channels at a time, which wastes most of a vector if they are few.
+    sparse = 2 * (shape[-1] if shape else 1) < target.lanes and group.outputs[0].type.size > target.lanes
+    return terms <= (4 if sparse else _MOST_TAIL_TERMS)
+
+
+def _choose_destinations(lowering: Lowering, groups: Sequence[Group]) -> None:
+    """Backwards, so that what is concatenated or returned is computed in place."""
+    destinations = lowering.destinations
+    for group in reversed(groups):
+        node, result = group.head, group.outputs[0]
+        if node is None or not result.type.size:
+            continue
+        if isinstance(node.op, ops.Concat):
+            whole = destinations.get(result)
+            if whole is None or not whole.has_contiguous_channels:
+                whole = destinations[result] = View.allocate(result.shape, stored_kind(result))
+            for value, place in concatenated_parts(node.op, node, whole):
+                destinations.setdefault(value, place)
+        elif isinstance(node.op, ops.Reshape | ops.Reinterpret) and result in destinations:
+            if same := same_bytes(destinations[result], node.inputs[0]):
+                destinations.setdefault(node.inputs[0], same)

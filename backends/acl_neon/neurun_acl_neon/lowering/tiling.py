@@ -1,0 +1,107 @@
+"""Choosing a product's register tile by a cost model, and packing weights for it."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from neurun.plugin import Array, aligned_bytes
+from neurun_acl_neon.codegen.builder import size_of
+from neurun_acl_neon.kernels.gemm import steps_per_load
+from neurun_acl_neon.targets import Arithmetic, Target
+
+_MOST_PIXELS = 14
+
+
+class Problem(NamedTuple):
+    """`pixels` is the usual number in one call; each has `stretches` of `length` inputs."""
+
+    target: Target
+    arithmetic: Arithmetic
+    pixels: int
+    channels: int
+    stretches: int
+    length: int
+    tail_cycles: float
+
+    def vectors(self, channels: int, fold: int) -> int:
+        return -(-channels * fold // self.target.lanes)
+
+    def most_pixels(self, channels: int, fold: int) -> int:
+        target, vectors = self.target, self.vectors(channels, fold)
+        registers = target.registers * 4 // size_of(self.arithmetic.total)
+        if steps_per_load(target, self.arithmetic, fold) > 1:
+            return min((registers - vectors - 1) // (vectors + 1), _MOST_PIXELS)
+        # One register for the pixel's factor, and one for a product where adding it is a second instruction.
+        spare = 1 if self.arithmetic.total[0] == "f" or (target.byte_dot and self.arithmetic.depth > 1) else 2
+        return min(max((registers - vectors - spare) // vectors, int(vectors + 2 <= registers)), _MOST_PIXELS)
+
+    def tile_cycles(self, pixels: int, channels: int, fold: int) -> float:
+        vectors = self.vectors(channels, fold)
+        steps = self.stretches * -(-self.length // (self.arithmetic.depth * fold))
+        # Two multiply-adds and two loads a cycle, four cycles of latency, and weights that come from further away.
+        step = max(pixels * vectors / 2, (pixels + vectors) / 2, 4) + 0.15 * pixels + 0.4 * vectors
+        stored = pixels * self.vectors(channels, 1)
+        unfolding = 1.2 * (pixels * vectors - stored + pixels * (fold.bit_length() - 1) / 2)
+        return steps * step + stored * self.tail_cycles + unfolding + 3 * self.stretches + 8
+
+    def cover(self, count: int, channels: int, fold: int) -> tuple[float, int, int]:
+        """The cycles, the tile's pixels, and the pixels of a last tile, which overlaps if it is as large."""
+        return _cover(self._replace(pixels=0), count, channels, fold)
+
+
+@lru_cache(maxsize=4096)
+def _cover(problem: Problem, count: int, channels: int, fold: int) -> tuple[float, int, int]:
+    choices = []
+    for pixels in range(1, min(problem.most_pixels(channels, fold), count) + 1):
+        whole, rest = divmod(count, pixels)
+        cycles = problem.tile_cycles(pixels, channels, fold)
+        choices.append(((whole + bool(rest)) * cycles + 30 * bool(rest), pixels, pixels if rest else 0))
+        if rest:
+            # A second kernel must be compiled, so it has to earn its place.
+            choices.append((1.02 * (whole * cycles + problem.tile_cycles(rest, channels, fold)) + 30, pixels, rest))
+    return min(choices)
+
+
+class Tiling(NamedTuple):
+    channels: int
+    fold: int
+    cycles: float  # per pixel
+
+
+@lru_cache(maxsize=4096)
+def choose_tiling(problem: Problem, may_fold: bool = True) -> Tiling:
+    """The fold changes the order of float sums, so it must not depend on how calls are cut up."""
+    lanes, choices = problem.target.lanes, []
+    folds = [fold for fold in (1, 2, 4, 8, 16) if fold <= lanes and problem.channels * fold <= 6 * lanes]
+    for fold in folds if may_fold and folds and problem.arithmetic.total != "f8" else [1]:
+        widths = [problem.channels] if fold > 1 else [min(n * lanes, problem.channels) for n in range(1, 9)]
+        for width in dict.fromkeys(widths):
+            if problem.most_pixels(width, fold):
+                blocks, rest = divmod(problem.channels, width)
+                cycles = blocks * problem.cover(problem.pixels, width, fold)[0]
+                if rest:
+                    cycles = 1.02 * (cycles + problem.cover(problem.pixels, rest, fold)[0])
+                choices.append(Tiling(width, fold, cycles / problem.pixels))
+    return min(choices, key=lambda tiling: tiling.cycles)
+
+
+def pack_blocks(weights: Array, bias: Array, problem: Problem, width: int, fold: int) -> Array:
+    """Bytes as Gemm reads them, [blocks, bytes], from weights [channels, stretches, length] in whole blocks."""
+    arithmetic, blocks = problem.arithmetic, len(weights) // width
+    together = arithmetic.depth * fold
+    padded_width = problem.vectors(width, fold) * problem.target.lanes // fold
+    weights = np.ascontiguousarray(weights, arithmetic.weight)
+    if problem.length % together:
+        weights = np.pad(weights, ((0, 0), (0, 0), (0, -problem.length % together)))
+    # Each step's factors for one channel move as one element.
+    step_bytes = together * weights.itemsize
+    steps = weights.view(f"u{step_bytes}" if step_bytes <= 8 else f"V{step_bytes}").reshape(blocks, width, -1)
+    bias_bytes = padded_width * fold * size_of(arithmetic.total)
+    packed = aligned_bytes(blocks * (bias_bytes + steps.shape[2] * padded_width * step_bytes)).reshape(blocks, -1)
+    packed[:, : None if padded_width > width else bias_bytes] = 0
+    packed[:, :bias_bytes].view(arithmetic.total)[:, : width * fold : fold] = bias.reshape(blocks, width)
+    packed[:, bias_bytes:].view(steps.dtype).reshape(blocks, -1, padded_width)[:, :, :width] = steps.transpose(0, 2, 1)
+    return packed

@@ -1,0 +1,36 @@
+"""Choosing each product's arithmetic, and bringing its inputs into the form that it needs."""
+
+from __future__ import annotations
+
+from neurun import ElementType, Quantization, ops
+from neurun.plugin import Node, Rewrite, Uses, Value
+from neurun.recipes.basic import reinterpret
+from neurun_acl_neon.lowering import factors
+from neurun_acl_neon.lowering.convolution import column_margins
+from neurun_acl_neon.lowering.factors import Filters, Staged, recentered
+from neurun_acl_neon.targets import Target
+
+
+def stage_products(target: Target) -> Rewrite:
+    def stage(op: ops.Product, node: Node, uses: Uses) -> Value:
+        x, weights, *bias = node.inputs
+        types = x.type, weights.type, node.outputs[0].type
+        if isinstance(op, ops.MatMul) or any(value.data is None for value in node.inputs[1:]):
+            arithmetic = factors.unpacked_arithmetic(x.type, weights.type, bool(bias))
+            if weights.quantization:
+                steps = ElementType(weights.dtype, Quantization(1, weights.quantization.zero_points[0]))
+                x, weights = (
+                    recentered(v, ElementType(arithmetic.activation)) for v in (x, reinterpret(weights, steps))
+                )
+        elif isinstance(op, ops.DepthwiseConv2D):
+            filters = Filters(weights, bias[0] if bias else None, channel_axis=3)
+            arithmetic = factors.depthwise_arithmetic(target, x.element, filters, weights.shape[1])
+        else:
+            arithmetic = factors.matrix_arithmetic(target, x.element, Filters(weights, bias[0] if bias else None))
+            x = recentered(x, factors.activation_element(x.element, arithmetic))
+        if isinstance(op, ops.Conv2D | ops.TransposeConv):
+            margins = column_margins(op, weights.shape[2], x.shape[2], types[2].shape[2])
+            x = ops.Pad(amounts=((0, 0), (0, 0), margins, (0, 0)))(x) if any(margins) else x
+        return Staged(product=op, arithmetic=arithmetic, types=types)(x, weights, *bias)
+
+    return stage

@@ -1,0 +1,1 @@
+"""Ordering calls, laying out memory, and the native loop that runs them."""

@@ -12,8 +12,9 @@ from neurun_acl_cl.driver import calling
 from neurun_acl_cl.kernels import heads
 from neurun_acl_cl.memory import DeviceMemory
 from neurun_acl_cl.programs import Program
-from neurun_acl_cl.scheduling import Launch, best_guess, schedule
+from neurun_acl_cl.scheduling import Launch, schedule
 from neurun_acl_cl.steps import DeviceStage
+from neurun_acl_cl.tuning import Tuner, with_progress
 
 # OpenCL promises room for 128 pointers among a kernel's arguments.
 _MOST_INPUTS = 96
@@ -56,4 +57,6 @@ class Engine:
             traits = replace(traits, group_limit=max(refused) // 2)
 
     def _schedule(self, partition: Graph, traits: Traits) -> list[Launch]:
-        return schedule(partition, traits, best_guess)
+        if self._autotune:
+            return schedule(partition, traits, Tuner(self.memory, traits).choose, with_progress)
+        return schedule(partition, traits)

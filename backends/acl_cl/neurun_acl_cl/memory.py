@@ -25,9 +25,18 @@ class Resident:
 class DeviceMemory(Memory[cl.Buffer]):
     def __init__(self, device: cl.Device) -> None:
         self.device = device
+        self._timed: cl.CommandQueue | None = None
         with calling("open the device"):
             self.context = context_of(device)
             self.queue = cl.CommandQueue(self.context)
+
+    def timed_queue(self) -> cl.CommandQueue:
+        """A queue whose events tell the time. All work so far is done."""
+        with calling("run the model"):
+            self.queue.finish()
+            if self._timed is None:
+                self._timed = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        return self._timed
 
     def require_room(self, sizes: Sequence[int]) -> None:
         """Drivers allocate lazily, so too large a model would otherwise fail only when it runs."""
@@ -46,6 +55,12 @@ class DeviceMemory(Memory[cl.Buffer]):
         with calling(f"allocate {size:,} bytes"):
             self.require_room([size])
             return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(size, 1))
+
+    def filled(self, array: Array) -> cl.Buffer:
+        buffer = self.reserve(array.nbytes)
+        with calling("store the weights"):
+            cl.enqueue_copy(self.queue, buffer, array)
+        return buffer
 
     def allocate(self, type: TensorType) -> cl.Buffer:
         return self.reserve(type.nbytes)
@@ -68,11 +83,7 @@ class DeviceMemory(Memory[cl.Buffer]):
     def _share(self, recipe: Hashable, sources: Sequence[Array], make: Callable[[], Array]) -> Resident:
         def upload() -> Resident:
             with np.errstate(over="ignore"):
-                array = np.ascontiguousarray(make())
-            buffer = self.reserve(array.nbytes)
-            with calling("store the weights"):
-                cl.enqueue_copy(self.queue, buffer, array)
-            return Resident(buffer)
+                return Resident(self.filled(np.ascontiguousarray(make())))
 
         return derive(("acl_cl", self.device.int_ptr, recipe), sources, upload)
 

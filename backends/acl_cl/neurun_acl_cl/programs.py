@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import pyopencl as cl
 
 from neurun.errors import BackendError
 from neurun.plugin import DiskCache
-from neurun_acl_cl.codegen.code import Kernel
+from neurun_acl_cl.codegen.code import Argument, Kernel
 from neurun_acl_cl.codegen.dialect import prelude
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.devices import context_of, identity, label
@@ -34,17 +34,21 @@ class Program:
             warnings.simplefilter("ignore", cl.CompilerWarning)
             self._program = self._load(source) if keep else self._compile(source)
 
-    def instantiate(self, kernel: Kernel) -> cl.Kernel:
-        with calling("create a kernel"):
-            return cl.Kernel(self._program, self._names[kernel.source, kernel.group_size])
+    def bind(self, kernel: Kernel, buffers: Mapping[Argument, cl.Buffer]) -> cl.Kernel:
+        with calling("bind a kernel"):
+            bound = self._instantiate(kernel)
+            for position, argument in enumerate(kernel.arguments):
+                bound.set_arg(position, buffers[argument])
+        return bound
 
     def fits(self, kernel: Kernel) -> bool:
         """A kernel that needs many registers may be allowed fewer work-items than the device's maximum."""
         with calling("inspect a kernel"):
-            limit = self.instantiate(kernel).get_work_group_info(
-                cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device
-            )
-        return kernel.group_size <= limit
+            query = cl.kernel_work_group_info.WORK_GROUP_SIZE
+            return kernel.group_size <= self._instantiate(kernel).get_work_group_info(query, self._device)
+
+    def _instantiate(self, kernel: Kernel) -> cl.Kernel:
+        return cl.Kernel(self._program, self._names[kernel.source, kernel.group_size])
 
     def _options(self) -> list[str]:
         exact = self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
@@ -64,7 +68,8 @@ class Program:
         try:
             return cl.Program(context_of(self._device), source).build(self._options(), cache_dir=False)
         except cl.RuntimeError as error:
+            log = str(error)[:_LOG_CHARACTERS]
             raise BackendError(
-                f"the OpenCL compiler of {label(self._device)} failed to build a kernel:\n{str(error)[:_LOG_CHARACTERS]}",
+                f"the OpenCL compiler of {label(self._device)} failed to build a kernel:\n{log}",
                 "update the driver, or choose another device or backend",
             ) from error

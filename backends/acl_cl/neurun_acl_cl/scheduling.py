@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from neurun import ops
 from neurun.plugin import Graph, Group, Value, group_nodes
@@ -20,12 +20,15 @@ _MOST_READS = 32
 
 
 class Option(NamedTuple):
-    cycles: float
+    cost: float
     make: Callable[[], Kernel]
 
 
 Chooser = Callable[[Sequence[Option]], Option]
 """Picks one of several ways to write a kernel, and gives it with its cost."""
+
+Tracker = Callable[[Sequence[Any]], Iterable[Any]]
+"""May show progress through a sequence."""
 
 
 class Launch(NamedTuple):
@@ -90,15 +93,15 @@ class _Scheduler:
             if not self._becomes_view(job):
                 self._jobs[job.output] = job
 
-    def launches(self, choose: Chooser) -> list[Launch]:
+    def launches(self, choose: Chooser, track: Tracker) -> list[Launch]:
         chosen: dict[_Job, Option] = {}
-        for job in self._jobs.values():
+        for job in track(list(self._jobs.values())):
             chosen[job] = choose(self._options(job))
             feeder = self._sole_producer(job, job.head.fed) if job.head.fed else None
             if feeder and self._traits.gpu:
                 job.inlined.append(feeder)
                 together = choose(self._options(job, feeder.reads))
-                if together.cycles < chosen[job].cycles + chosen[feeder].cycles:
+                if together.cost < chosen[job].cost + chosen[feeder].cost:
                     chosen[job] = together
                     del chosen[feeder]
                 else:
@@ -152,12 +155,12 @@ class _Scheduler:
         else:
             assert head.compute is not None
             candidates = [mapped(head.compute, target, job.reads)]
-        return sorted((Option(cycles, written(write)) for cycles, write in candidates), key=lambda o: o.cycles)
-
-
-def schedule(partition: Graph, traits: Traits, choose: Chooser) -> list[Launch]:
-    return _Scheduler(partition, traits).launches(choose)
+        return sorted((Option(cycles, written(write)) for cycles, write in candidates), key=lambda o: o.cost)
 
 
 def best_guess(options: Sequence[Option]) -> Option:
     return options[0]
+
+
+def schedule(partition: Graph, traits: Traits, choose: Chooser = best_guess, track: Tracker = iter) -> list[Launch]:
+    return _Scheduler(partition, traits).launches(choose, track)

@@ -9,14 +9,14 @@ import pyopencl as cl
 
 from neurun.errors import IndexOutOfRange
 from neurun.plugin import Buffers, Graph, Value, plan_memory
-from neurun_acl_cl.codegen.code import Argument, IndexCheck, Kernel, Packed
+from neurun_acl_cl.codegen.code import Argument, IndexCheck, Packed
 from neurun_acl_cl.driver import calling
 from neurun_acl_cl.enqueueing import Batch
 from neurun_acl_cl.memory import DeviceMemory
 from neurun_acl_cl.programs import Program
 from neurun_acl_cl.scheduling import Launch
 
-_NO_FAULT = np.zeros(3, np.int64)
+NO_FAULT = np.zeros(3, np.int64)
 
 
 def is_constant(argument: Argument) -> bool:
@@ -57,17 +57,8 @@ class DeviceStep:
             **{constant: resident.buffer for constant, resident in stage.constants.items()},
         }
         self._checks = [a for launch in stage.launches for a in launch.kernel.arguments if isinstance(a, IndexCheck)]
-        for check in self._checks:
-            self._buffers[check] = self._memory.reserve(_NO_FAULT.nbytes)
-            self._memory.upload(_NO_FAULT, self._buffers[check])
-        self._batch = Batch([(self._bind(launch.kernel), launch.kernel) for launch in stage.launches])
-
-    def _bind(self, kernel: Kernel) -> cl.Kernel:
-        bound = self._stage.program.instantiate(kernel)
-        with calling("bind a kernel"):
-            for position, argument in enumerate(kernel.arguments):
-                bound.set_arg(position, self._buffers[argument])
-        return bound
+        self._buffers |= {check: self._memory.filled(NO_FAULT) for check in self._checks}
+        self._batch = Batch([(stage.program.bind(kernel, self._buffers), kernel) for kernel, _ in stage.launches])
 
     def __call__(self) -> None:
         self._batch.enqueue(self._memory.queue)
@@ -75,17 +66,17 @@ class DeviceStep:
             self._raise_faults()
 
     def profile(self) -> list[tuple[Sequence[str], float]]:
-        times = self._batch.time_each(self._memory.queue)
+        times = self._batch.time_each(self._memory.timed_queue())
         self._raise_faults()
         return [(launch.nodes, seconds) for launch, seconds in zip(self._stage.launches, times, strict=True)]
 
     def _raise_faults(self) -> None:
         faults = []
         for check in self._checks:
-            report = np.empty_like(_NO_FAULT)
+            report = np.empty_like(NO_FAULT)
             self._memory.download(self._buffers[check], report)
             if report[0]:
-                self._memory.upload(_NO_FAULT, self._buffers[check])
+                self._memory.upload(NO_FAULT, self._buffers[check])
                 faults.append(f"node {check.node}: index {report[1]} is outside a dimension of {report[2]}")
         if faults:
             raise IndexOutOfRange(faults[0])

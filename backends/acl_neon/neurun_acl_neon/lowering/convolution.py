@@ -132,7 +132,7 @@ class _Convolution:
             if not centered.size:
                 centered = np.zeros((len(centered), 1), centered.dtype)
             centered = centered.reshape(len(centered), -1, patch.length)
-            return centered + shift if shift else centered, filters.folded_bias(centered, self._zero_point, chosen)
+            return filters.arranged(centered, chosen, self._zero_point, shift)
 
         key = (filters.element, self._zero_point, rows.taps, columns.taps)
         panels = [p for g in range(groups) for p in multiplier.pack(key, filters.sources, arrange, g, depth * size)]

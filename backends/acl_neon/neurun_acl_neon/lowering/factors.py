@@ -99,6 +99,10 @@ class Filters:
 
         return float(derive(("largest sum", x, self.element, self._axis), self.sources, compute))
 
+    def arranged(self, weights: Array, channels: slice, zero_point: int, shift: int) -> tuple[Array, Array]:
+        """Centered `weights` of some channels, plus `shift`; and their folded bias."""
+        return weights + np.int16(shift) if shift else weights, self.folded_bias(weights, zero_point, channels)
+
     def folded_bias(self, weights: Array, zero_point: int, channels: slice = slice(None)) -> Array:
         """For centered `weights` that multiply inputs as they are stored."""
         bias = self.bias[channels]

@@ -50,7 +50,7 @@ def lower_packed(lowering: Lowering, group: Group) -> None:
 
     def arrange(channels: slice) -> tuple[Array, Array]:
         centered = filters.centered[channels].reshape(-1, 1, x.shape[-1])
-        return centered + shift if shift else centered, filters.folded_bias(centered, zero_point, channels)
+        return filters.arranged(centered, channels, zero_point, shift)
 
     multiplier = flat_multiplier(lowering.target, op.arithmetic, x, ending, x.shape[-1], ending.shape[-1], -shift)
     panels = multiplier.pack((filters.element, zero_point), filters.sources, arrange)

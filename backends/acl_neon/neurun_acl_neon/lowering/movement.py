@@ -6,14 +6,18 @@ import itertools
 from collections.abc import Iterator
 
 from neurun import ops
-from neurun.plugin import Group, Node, Value
+from neurun.plugin import Declined, Group, Node, Value
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages, stored_kind
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import View, dense_strides
 
 
 @stages.register
-def elementwise(op: ops.Elementwise, node: Node, target: Target) -> Lower:
+def elementwise(op: ops.Elementwise, node: Node, target: Target) -> Lower | Declined:
+    if any(value.dtype == "float64" for value in node.inputs):
+        terms = op.formula(*(value.type for value in node.inputs)).terms
+        if any(term.primitive in ("sigmoid", "erf") or term.dtype == "float16" for term in terms):
+            return Declined("this function of float64 is not implemented", remedy="use float32")
     return lower_elementwise
 
 

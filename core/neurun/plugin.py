@@ -18,6 +18,7 @@ from neurun.backend import (
 from neurun.compiler.derived import derive
 from neurun.compiler.fusion import Group, group_nodes
 from neurun.compiler.memory_plan import MemoryPlan, plan_memory
+from neurun.compiler.placement import UnsupportedNodes
 from neurun.compiler.rewriting import Rewrite, Uses, rewrite_graph
 from neurun.compiler.validator import OperationValidator, Rule
 from neurun.disk_cache import DiskCache
@@ -33,7 +34,7 @@ __all__ = [
     "HOST", "INTERFACE_VERSION", "UNKNOWN", "Array", "Backend", "BackendOptions", "Buffers", "Call", "Composite",
     "CustomOperator", "DType", "Declined", "DirectStep", "DiskCache", "Graph", "Group", "Loader", "Memory",
     "MemoryPlan", "ModelFile", "Node", "Operation", "OperationValidator", "ProfiledStep", "Registry", "Results",
-    "Rewrite", "Rule", "Shape", "Stage", "StageGenerator", "State", "Step", "TensorType", "Uses", "Value",
-    "VectorReader", "aligned_bytes", "defer", "derive", "group_nodes", "hookimpl", "installed", "integer_range",
-    "plan_memory", "rewrite_graph", "unique_names",
+    "Rewrite", "Rule", "Shape", "Stage", "StageGenerator", "State", "Step", "TensorType",
+    "UnsupportedNodes", "Uses", "Value", "VectorReader", "aligned_bytes", "defer", "derive", "group_nodes", "hookimpl",
+    "installed", "integer_range", "plan_memory", "rewrite_graph", "unique_names",
 ]  # fmt: skip

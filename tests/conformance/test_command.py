@@ -8,8 +8,8 @@ from tests.conformance import faulty
 
 pytest_plugins = ["pytester"]
 
-SOME = ("--case", "Conv2D/*/window/same", "--case", "Conv2D/float32/window/valid", "--case", "Softmax/*/large_logits")
 DROPPED = "Conv2D/float32/window/valid"
+SOME = ("--case", "Conv2D/*/window/same", "--case", DROPPED, "--case", "*/large_logits", "--dtype", "float32,q*8")
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_filters_combine(cli):
         (["--backend", "cpu", "--option", "speed=11"], "no option 'speed'"),
         (["--backend", "cpu", "--option", "speed"], "NAME=VALUE"),
         (["--backend", "cpu", "--known-failures", "absent.txt"], "cannot read the known failures"),
-        (["--backend", "cpu", "--junit", "absent/report.xml"], "absent"),
+        (["--backend", "cpu", "--junit", f"{__file__}/report.xml"], __file__),
         (["--backend", "faulty"], "no such device"),
         (["--backend", "faulty", "--in-process"], "no such device"),
     ],

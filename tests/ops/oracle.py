@@ -57,7 +57,9 @@ def _dilated(kernel, dilation):
 def _correlated(op, image, kernel):
     left, right, top, bottom = op.padding.value
     padded = np.pad(image, ((top, bottom), (left, right), (0, 0)))
-    return signal.correlate(padded, _dilated(kernel, op.dilation), "valid", "direct")[:: op.stride[0], :: op.stride[1], 0]
+    return signal.correlate(padded, _dilated(kernel, op.dilation), "valid", "direct")[
+        :: op.stride[0], :: op.stride[1], 0
+    ]
 
 
 def _by_filter(node, plane, bias):
@@ -177,7 +179,7 @@ def _(op: ops.Clamp, node, x):
 @meaning.register
 def _(op: ops.Convert, node, x):
     dtype = op.output.dtype
-    if dtype == bool:
+    if dtype.kind == "b":
         return x != 0
     if op.output.quantization or dtype.kind == "f":
         return x.astype(float)

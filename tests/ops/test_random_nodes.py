@@ -49,7 +49,7 @@ def changed(rng, item, annotation=None):
             return rng.choice((item[1:], (*item, 1)))
         position = rng.randrange(len(item))
         return (*item[:position], changed(rng, item[position]), *item[position + 1 :])
-    if isinstance(annotation, types.UnionType) and ElementType in typing.get_args(annotation) or item is not None:
+    if (isinstance(annotation, types.UnionType) and ElementType in typing.get_args(annotation)) or item is not None:
         return any_element(rng)
     return changed(rng, rng.choice((0, 0.0, (0.0, 1.0), (2, 2))))
 

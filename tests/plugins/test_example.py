@@ -43,7 +43,9 @@ def test_tensors_cross_into_its_memory_and_back(registry, method):
     blur = ops.DepthwiseConv2D(padding=Padding.same())
     weights = np.ones((1, 1, 3, 2), "float32")
     graph = Graph([x], {"y": blur(blur(x, weights) * [1, -1], weights)})
-    session = neurun.Session(graph, ["scipy", "cpu"], options={"scipy": {"method": method}}, registry=registry, optimize=False)
+    session = neurun.Session(
+        graph, ["scipy", "cpu"], options={"scipy": {"method": method}}, registry=registry, optimize=False
+    )
     assert [placed.backend for placed in session.placement] == ["scipy", "cpu", "scipy"]
     y = session.run(np.float32([[[[1, 10], [2, 20], [3, 30]]]]))["y"]
     np.testing.assert_allclose(y, [[[[9, -90], [14, -140], [11, -110]]]], rtol=1e-5)

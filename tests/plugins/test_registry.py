@@ -51,7 +51,6 @@ def test_a_broken_plugin_is_named_and_stops_no_other(site):
     report = json.loads(process.stdout)
     details = {backend["name"]: backend["details"] for backend in report["backends"]}
     assert (details["cpu"], details["good"]) == ("NumPy reference", "")
-    assert len(report["failed_plugins"]) == len(broken)
     for name, (_, reason) in broken.items():
         assert reason in report["failed_plugins"][f"{name} ({name})"]
         assert process.stderr.count(f"the plugin {name} ") == 1

@@ -11,7 +11,7 @@ from typing import Self
 
 from neurun.conformance.results import Check, Result, Status
 from neurun.conformance.subject import Subject
-from neurun.errors import BackendError
+from neurun.errors import BackendError, NeurunError
 
 DEFAULT_TIMEOUT = 60.0
 _EXIT_SECONDS = 5.0
@@ -47,11 +47,15 @@ class Runner:
         process = context.Process(target=_serve, args=(self.subject, theirs), daemon=True)
         process.start()
         theirs.close()
-        try:
-            ours.recv()
-        except (EOFError, ConnectionError):
-            raise BackendError(f"cannot start a process to test {self.subject.name!r}: {_fate(process)}") from None
         self._worker = process, ours
+        patience = max(self.timeout, DEFAULT_TIMEOUT)
+        try:
+            fault = ours.recv() if ours.poll(patience) else f"the backend did not open in {patience:g} s"
+        except (EOFError, ConnectionError):
+            fault = _fate(process)
+        if fault:
+            self.close()
+            raise BackendError(f"cannot test {self.subject.name!r}: {fault}")
         return self._worker
 
     def close(self) -> None:
@@ -81,7 +85,12 @@ def _fate(process: BaseProcess) -> str:
 def _serve(subject: Subject, connection: Connection) -> None:
     # Ctrl-C is the parent's to handle.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    connection.send("ready")
+    try:
+        subject.require_available()
+    except NeurunError as error:
+        connection.send(str(error))
+        return
+    connection.send(None)
     while True:
         try:
             check = connection.recv()

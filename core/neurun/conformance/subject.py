@@ -14,7 +14,7 @@ from neurun.compiler.pipeline import REFERENCE_BACKEND
 from neurun.conformance.guards import Side
 from neurun.conformance.results import Check, Result, Status, Wrong
 from neurun.conformance.watching import Watch, watched
-from neurun.errors import Unsupported
+from neurun.errors import BackendError, Unsupported
 from neurun.ir.graph import Graph
 from neurun.registry import installed
 from neurun.runtime.session import Session
@@ -41,7 +41,7 @@ class Subject:
         self.name = self.backend.name
         self.options, self.threads, self.bit_exact = dict(options or {}), threads, bit_exact
         self._watch = Watch()
-        self._opened: list[Session] = []
+        self._sessions = ExitStack()
 
     def session_arguments(self) -> dict[str, Any]:
         """Keyword arguments for a Session on this backend alone, with its steps watched."""
@@ -52,8 +52,11 @@ class Subject:
 
     def session(self, graph: Graph, *, optimize: bool = False) -> Session:
         """It lasts until the check ends."""
-        self._opened.append(Session(graph, optimize=optimize, **self.session_arguments()))
-        return self._opened[-1]
+        return self._sessions.enter_context(Session(graph, optimize=optimize, **self.session_arguments()))
+
+    def require_available(self) -> None:
+        """Raise if the backend refuses its options or cannot run here, which would otherwise fail every check."""
+        Session(Graph([], []), **self.session_arguments()).close()
 
     def guardable_sides(self) -> list[Side]:
         """Empty where the backend has memory of its own."""
@@ -74,8 +77,7 @@ class Subject:
         status, detail, exact = Status.PASSED, "", None
         start = time.perf_counter()
         try:
-            with ExitStack() as cleanup:
-                cleanup.callback(self._close_sessions)
+            with self._sessions:
                 exact = check.run(self)
             if exact is False and self.bit_exact:
                 raise Wrong("integer results are within tolerance, but not bit-exact")
@@ -86,16 +88,11 @@ class Subject:
                 status, detail = Status.WRONG, f"{_explained(error)}\n{check!r}"
         return Result(check.name, check.operation, check.dtype, status, detail, exact, time.perf_counter() - start)
 
-    def _close_sessions(self) -> None:
-        while self._opened:
-            for backend in self._opened.pop()._backends:
-                backend.close()
-
 
 def _explained(error: BaseException) -> str:
-    cause: BaseException | None = error
-    while cause:
-        if isinstance(cause, Wrong):
-            return str(cause)
-        cause = cause.__cause__
+    """The core wraps whatever a backend raises; the author wants the original."""
+    if isinstance(error, BackendError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, Wrong):
+        return str(error)
     return "".join(traceback.format_exception(error, limit=-_TRACEBACK_FRAMES)).rstrip()

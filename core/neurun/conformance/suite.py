@@ -13,6 +13,7 @@ from typing import TypeVar
 from neurun.conformance import cases
 from neurun.conformance.case import Case, Family
 from neurun.conformance.results import Check
+from neurun.errors import InputError
 from neurun.registry import installed
 
 C = TypeVar("C", bound=Check)
@@ -34,10 +35,18 @@ def select(
     names: Sequence[str] = (),
     sample: int | None = None,
 ) -> list[C]:
-    """Each filter is a list of shell patterns; an empty one lets all through.
+    """Each filter is a list of shell patterns, each of which must match something. An empty list lets all through.
 
     `sample` keeps that many, always the same ones, spread evenly over the pairs of operation and dtype.
     """
+    for what, patterns, known in (
+        ("operation", operations, {check.operation for check in checks}),
+        ("dtype", dtypes, {check.dtype for check in checks}),
+        ("case", names, {check.name for check in checks}),
+    ):
+        for pattern in patterns:
+            if not any(_matches(text, [pattern]) for text in known):
+                raise InputError(f"no {what} matches {pattern!r}", "see the names with `neurun conformance --list`")
     chosen = [
         check
         for check in checks

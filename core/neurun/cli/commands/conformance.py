@@ -1,8 +1,9 @@
+"""`neurun conformance`."""
+
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -54,11 +55,20 @@ def command(
     known = KnownFailures.read(known_failures, suite) if known_failures else KnownFailures()
     checks = select(suite, operations=_split(op), dtypes=_split(dtype), names=case or (), sample=sample)
     if not checks:
-        raise InputError(f"none of the {len(suite)} cases passes the filters", "see their names with --list")
+        raise InputError(f"none of the {len(suite)} cases passes all the filters", "see their names with --list")
     if list_:
         print("\n".join(printable(check.name) for check in checks))
         return
-    results = _run(subject, checks, None if in_process else timeout)
+    for path in filter(None, (junit, markdown)):
+        # Now, so that a path that cannot be written does not cost a whole run.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    if in_process:
+        subject.require_available()
+        results = _run(subject, checks)
+    else:
+        with Runner(subject, timeout) as runner:
+            results = _run(runner, checks)
     report = Report(subject, results, known, ["--cts", str(cts)] if cts else [])
     if json:
         print_json(report.json())
@@ -75,9 +85,9 @@ def _split(lists: Sequence[str] | None) -> list[str]:
     return [item.strip() for items in lists or () for item in items.split(",")]
 
 
-def _run(subject: Subject, checks: Sequence[Check], timeout: float | None) -> list[Result]:
-    with Runner(subject, timeout) if timeout else nullcontext(subject) as runner, progress_bar() as progress:
-        return [runner.judge(check) for check in progress.track(checks, description=subject.name)]
+def _run(runner: Runner | Subject, checks: Sequence[Check]) -> list[Result]:
+    with progress_bar() as progress:
+        return [runner.judge(check) for check in progress.track(checks, description="cases")]
 
 
 def _print(report: Report) -> None:

@@ -19,15 +19,15 @@ _FEW_ELEMENTS = 64
 
 
 class ConstantPool:
-    """Maps equal small constants to one value, so that work on them can be shared."""
+    """Maps constants that are small and equal, or share an array, to one value, so that work on them is shared."""
 
     def __init__(self) -> None:
         self._first: dict[Hashable, Value] = {}
 
     def __call__(self, value: Value) -> Value:
-        if value.data is None or value.data.size >= _FEW_ELEMENTS:
+        if (data := value.data) is None:
             return value
-        return self._first.setdefault((value.type, value.data.tobytes()), value)
+        return self._first.setdefault((value.type, data.tobytes() if data.size < _FEW_ELEMENTS else id(data)), value)
 
 
 class Folder:

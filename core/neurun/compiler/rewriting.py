@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 from neurun.backend import annotated_operations
@@ -22,6 +22,9 @@ class Uses(Protocol):
     def sole_producer(self, value: Value) -> Call | None:
         """The call that makes `value`, provided that the value is read once and is not an output."""
 
+    def readers(self, constant: Value) -> int:
+        """How many nodes read the constant in the graph as it was given."""
+
 
 Rewrite = Callable[[Any, Node, Uses], Results | None]
 """`rewrite(op, node, uses)` gives values equal to the node's outputs, or None.
@@ -33,7 +36,7 @@ nodes it makes are rewritten in turn.
 
 def rewrite_graph(graph: Graph, rewrites: Iterable[Rewrite], fold: Fold = lambda node: None) -> Graph:
     """Given any rewrite, nodes that repeat an earlier one are merged with it as well."""
-    outputs = _Rewriter(graph.inputs, tuple(rewrites), fold).sweep(graph.nodes, graph.outputs, consumed=(), depth=0)
+    outputs = _Rewriter(graph, tuple(rewrites), fold).sweep(graph.nodes, graph.outputs, consumed=(), depth=0)
     return Graph(graph.inputs, outputs)
 
 
@@ -43,10 +46,10 @@ def _offered(kind: type, rewrites: tuple[Rewrite, ...]) -> list[Rewrite]:
 
 
 class _Rewriter:
-    def __init__(self, inputs: Sequence[Value], rewrites: tuple[Rewrite, ...], fold: Fold) -> None:
-        self._rewrites, self._fold = rewrites, fold
-        self._inputs = set(inputs)
-        self._settled = set(inputs)
+    def __init__(self, graph: Graph, rewrites: tuple[Rewrite, ...], fold: Fold) -> None:
+        self._graph, self._rewrites, self._fold = graph, rewrites, fold
+        self._inputs = set(graph.inputs)
+        self._settled = set(graph.inputs)
         self._pool = ConstantPool()
         self._computed: dict[Hashable, tuple[Value, ...]] = {}
         # Reads by live nodes, and by nodes not yet visited.
@@ -55,6 +58,13 @@ class _Rewriter:
 
     def sole_producer(self, value: Value) -> Call | None:
         return value.producer if self._reads.get(value) == 1 and value not in self._inputs else None
+
+    def readers(self, constant: Value) -> int:
+        return self._constant_readers[self._pool(constant)]
+
+    @cached_property
+    def _constant_readers(self) -> Counter[Value]:
+        return Counter(self._pool(x) for node in self._graph.nodes for x in node.inputs if x.data is not None)
 
     def sweep(
         self, nodes: Sequence[Node], results: Sequence[Value], consumed: Sequence[Value], depth: int

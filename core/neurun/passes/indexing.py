@@ -18,6 +18,8 @@ from neurun.recipes.shapes import slice_axes
 # A loop that appends to a list would take quadratic time to flatten without a bound.
 _MOST_PARTS = 512
 
+_FEWEST_STEPS = 4
+
 Picks = list[range]
 
 
@@ -73,6 +75,24 @@ def slice_before_reshape(op: ops.Slice, node: Node, uses: Uses) -> Value | None:
     if not cuts.keys() <= same.keys():
         return None
     return reshape(slice_axes(source, {same[axis]: cut for axis, cut in cuts.items()}), y.shape)
+
+
+def product_before_slice(op: ops.FullyConnected, node: Node, uses: Uses) -> Value | None:
+    """An unrolled loop multiplies each step of a sequence by the same weights. One product reads them once."""
+    (x, weights, *bias), (y,) = node.inputs, node.outputs
+    match unreshaped(x).producer:
+        case Call(op=ops.Slice() as cut, inputs=(sequence,)) if all(
+            value.data is not None for value in (weights, *bias)
+        ):
+            whole_rows = _picks(cut)[-1:] == [range(x.shape[-1])] and sequence.shape[-1] == x.shape[-1]
+            if (
+                whole_rows
+                and x.type.size
+                and _FEWEST_STEPS <= sequence.type.size // x.type.size <= uses.readers(weights)
+            ):
+                steps = cut.replace(size=(*cut.size[:-1], y.shape[-1]))
+                return reshape(steps(op(sequence, weights, *bias)), y.shape)
+    return None
 
 
 def flatten_concat(op: ops.Concat, node: Node, uses: Uses) -> Value | None:
@@ -185,6 +205,7 @@ REWRITES: list[Rewrite] = [
     merge_slices,
     slice_before_concat,
     slice_before_reshape,
+    product_before_slice,
     flatten_concat,
     gather_to_slice,
     update_to_concat,

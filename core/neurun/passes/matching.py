@@ -41,6 +41,24 @@ def either_way(value: Value, function: str) -> Iterator[tuple[Value, Value]]:
         yield pair[1], pair[0]
 
 
+def scaled(value: Value) -> tuple[Value, float] | None:
+    """A tensor and the number that it is multiplied by."""
+    for x, other in either_way(value, "mul"):
+        if number := scalar(other):
+            return x, number
+    if (pair := operands(value, "div")) and (number := scalar(pair[1])):
+        return pair[0], 1 / number
+    return None
+
+
+def shifted(value: Value) -> tuple[Value, float] | None:
+    """A tensor and the number that is added to it."""
+    for x, other in either_way(value, "add"):
+        if (number := scalar(other)) is not None:
+            return x, number
+    return None
+
+
 def unreshaped(value: Value) -> Value:
     match value.producer:
         case Call(op=ops.Reshape(), inputs=(source,)):

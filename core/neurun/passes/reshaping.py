@@ -8,10 +8,12 @@ from neurun import ops
 from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.ir.graph import Node
 from neurun.ir.types import Shape
-from neurun.ir.value import Value
+from neurun.ir.value import Call, Value
 from neurun.passes.axes import common_factors
 from neurun.passes.matching import is_per_channel, padded_shape, unreshaped
 from neurun.recipes.basic import reshape
+
+_MOVEMENTS = (ops.Transpose, ops.Slice, ops.Concat, ops.Gather, ops.Pad)
 
 
 def reshape_after_elementwise(op: ops.Elementwise | ops.Reinterpret, node: Node, uses: Uses) -> Value | None:
@@ -21,7 +23,7 @@ def reshape_after_elementwise(op: ops.Elementwise | ops.Reinterpret, node: Node,
     latest = max(whole, key=lambda x: x.producer.serial if x.producer else -1, default=None)
     if latest is None or latest in node.inputs or latest.shape == y.shape or is_per_channel(y):
         return None
-    if not latest.producer or isinstance(latest.producer.op, ops.Transpose) or node.inputs[0].rank > y.rank:
+    if not latest.producer or isinstance(latest.producer.op, _MOVEMENTS) or node.inputs[0].rank > y.rank:
         return None
     inputs = []
     for x in node.inputs:
@@ -47,4 +49,26 @@ def _broadcast_shape(shape: Shape, before: Shape, after: Shape) -> Sequence[int]
     return result if all(size in (1, whole) for size, whole in zip(result, after, strict=True)) else None
 
 
-REWRITES: list[Rewrite] = [reshape_after_elementwise]
+def split_batch_before_matmul(op: ops.Reshape, node: Node, uses: Uses) -> Value | None:
+    """Attention often multiplies with its heads merged into the batch, but masks with them apart."""
+    (x,), (y,) = node.inputs, node.outputs
+    match uses.sole_producer(x):
+        case Call(op=ops.MatMul() as matmul, inputs=factors, name=name) if _splits_batch(x, y, factors):
+            return matmul(*(reshape(factor, y.shape[:-2] + factor.shape[-2:]) for factor in factors), name=name)
+    return None
+
+
+def merge_batch_after_matmul(op: ops.MatMul, node: Node, uses: Uses) -> Value | None:
+    (a, b), (y,) = node.inputs, node.outputs
+    source = unreshaped(a)
+    if not _splits_batch(a, source, node.inputs):
+        return None
+    return reshape(op(source, reshape(b, source.shape[:-2] + b.shape[-2:])), y.shape)
+
+
+def _splits_batch(merged: Value, split: Value, factors: Sequence[Value]) -> bool:
+    alike = all(factor.shape[:-2] == merged.shape[:-2] and not is_per_channel(factor) for factor in factors)
+    return alike and split.rank > merged.rank > 2 and split.shape[-2:] == merged.shape[-2:]
+
+
+REWRITES: list[Rewrite] = [reshape_after_elementwise, split_batch_before_matmul, merge_batch_after_matmul]

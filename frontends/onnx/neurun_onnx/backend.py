@@ -25,7 +25,7 @@ class PreparedModel(BackendRep):
             results = self.session.run(inputs)
         except Unsupported as error:
             raise BackendIsNotSupposedToImplementIt(str(error)) from error
-        return namedtupledict("Outputs", list(results))(*results.values())  # type: ignore[no-any-return]
+        return namedtupledict("Outputs", list(results))(*results.values())
 
 
 class NeurunBackend(Backend):

@@ -57,8 +57,8 @@ def import_loop(
     node: OnnxNode, inputs: Sequence[Tensor | None], scope: Scope, import_graph: ImportGraph
 ) -> list[Tensor]:
     """A While that carries the count, the condition, the trip limit, states, collected outputs and captures."""
-    trips, condition, *rest = *inputs, *[None] * (2 - len(inputs))
-    states, proto = list(filter(None, rest)), node.get("body")
+    trips, condition = [*inputs, None, None][:2]
+    states, proto = list(filter(None, inputs[2:])), node.get("body")
     body = _Subgraph(proto, [TensorProto.INT64, TensorProto.BOOL, *(s.kind for s in states)], scope, import_graph)
     collected = [
         constant(np.zeros([0, *(size or 0 for size in declared_shape(info) or ())], value.dtype))

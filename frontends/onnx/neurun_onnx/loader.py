@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, ValueInfoProto
 
 from neurun import TensorType, Value, placeholder

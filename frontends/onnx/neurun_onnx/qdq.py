@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -17,7 +17,7 @@ from neurun_onnx.scopes import Origin, Tensor
 from neurun_onnx.tensors import NATIVE, WORKING, Kind
 
 Lower = Callable[..., Value]
-Bind = Callable[[OnnxNode], Callable[..., Results]]
+Bind = Callable[[OnnxNode], Callable[..., Any]]
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # Their lowerings take the element type to requantize to.
@@ -40,8 +40,8 @@ def integer_form(origin: Origin, bind: Bind) -> tuple[Callable[..., Results], li
     """A lowering and its inputs, for a QuantizeLinear or a product that can work on what was dequantized for it."""
     if origin.node.op_type in _PRODUCTS and (factors := _factors(origin)):
         bias = [tensor and tensor.value for tensor in origin.inputs[2:]]
-        lower = partial(_scaled_sums, bind(origin.node), origin.node.op_type, [x.element for x in factors])
-        return lower, [*(x.value for x in factors), *bias]
+        scaled = partial(_scaled_sums, bind(origin.node), origin.node.op_type, [x.element for x in factors])
+        return scaled, [*(x.value for x in factors), *bias]
     if origin.node.op_type != "QuantizeLinear" or not origin.inputs[0] or not origin.inputs[0].origin:
         return None
     zero_point = origin.inputs[2] if len(origin.inputs) > 2 else None
@@ -150,9 +150,10 @@ def _integers(tensor: Tensor | None) -> Integers | None:
 def _element(origin: Origin, kind: Kind) -> ElementType | None:
     """The quantized type that a QuantizeLinear or DequantizeLinear states, if it is a constant one."""
     node, (source, *parameters) = origin
-    scale, *zero_point = (tensor.value.data for tensor in parameters if tensor)
-    if scale is None or any(z is None for z in zero_point) or node.get("block_size") or WORKING[kind].kind == "f":
+    given = [tensor.value for tensor in parameters if tensor]
+    if any(value.data is None for value in given) or node.get("block_size") or WORKING[kind].kind == "f":
         return None
+    scale, *zero_point = (value.known() for value in given)
     axis = node.get("axis", 1)
     if axis < 0 and source and source.value.type.ranked:
         axis += source.value.rank

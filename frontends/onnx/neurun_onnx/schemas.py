@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import onnx
 from onnx import FunctionProto, TensorProto, defs, helper
@@ -21,13 +22,14 @@ TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 # The result's type, where neither an input of the same type nor an attribute gives it: a type, or an input's.
 _DEFAULT_KINDS = {"QuantizeLinear": TensorProto.UINT8}
-_DEFAULT_SOURCES = {"DequantizeLinear": 1, "EyeLike": 0}
+_DEFAULT_SOURCES = {"DequantizeLinear": 1, "EyeLike": 0, "LinearAttention": 0}
 
 _KINDS_BY_TYPE = {f"tensor({name.lower()})": kind for name, kind in KINDS.items()}
 
 
 class Schema:
-    def __init__(self, schema: defs.OpSchema, opset: int) -> None:
+    def __init__(self, schema: Any, opset: int) -> None:
+        """`schema` is an OpSchema, whose type stubs lack most of what it offers."""
         self._schema, self._opset = schema, opset
         self._inputs, self._outputs = list(schema.inputs), list(schema.outputs)
         self._variables = [formal.type_str for formal in self._inputs]

@@ -37,9 +37,12 @@ def _variadic(function: BinaryFunction, *xs: Value) -> Value:
     return reduce(partial(binary, function), xs)
 
 
-for _lower, _functions in ((_unary, _UNARY), (_binary, _BINARY), (_variadic, _VARIADIC)):
-    for _op_type, _function in _functions.items():
-        operator(_op_type)(partial(_lower, _function))
+for _op_type, _of_one in _UNARY.items():
+    operator(_op_type)(partial(_unary, _of_one))
+for _op_type, _of_two in _BINARY.items():
+    operator(_op_type)(partial(_binary, _of_two))
+for _op_type, _of_two in _VARIADIC.items():
+    operator(_op_type)(partial(_variadic, _of_two))
 
 
 @operator("Mean")

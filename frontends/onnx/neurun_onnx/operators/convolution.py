@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from neurun import ElementType, Value, ops
 from neurun.errors import Invalid, Unsupported
 from neurun.recipes import shapes
 from neurun.recipes.basic import reinterpret, reshape, stored, transpose
+from neurun.recipes.volumes import conv_3d
 from neurun_onnx.operators.table import operator
 from neurun_onnx.operators.windows import (
     AutoPad,
@@ -50,11 +52,23 @@ def conv(
     if x.shape[1] != w.shape[1] * group:
         raise Invalid(f"{x.shape[1]} input channels do not fit the weights {w.type} in {group} groups")
     if len(windows) > 2:
-        raise Unsupported("3-D")
+        return _conv_volume(x, w, bias, group, windows)
     depthwise = group > 1 and w.shape[1] == 1
     op = (ops.DepthwiseConv2D if depthwise else ops.Conv2D)(**image_parameters(windows), output=output)
     weights = transpose(_planar(w), (1, 2, 3, 0) if depthwise else (0, 2, 3, 1))
     return from_image(op(to_image(x), weights, *filter(None, [bias])), x.rank)
+
+
+def _conv_volume(x: Value, w: Value, bias: Value | None, group: int, windows: Sequence[Window]) -> Value:
+    if len(windows) > 3 or x.quantization:
+        raise Unsupported("only floating-point convolutions may have three spatial axes, and none may have more")
+    depth, plane = windows[0], ops.Conv2D(**image_parameters(windows[1:]))
+    convolve = partial(
+        conv_3d, plane, stride=depth.stride, dilation=depth.dilation, padding=(depth.before, depth.after)
+    )
+    operands = [(shapes.to_channels_last(x), -1), (shapes.to_channels_last(w), 0), *([(bias, 0)] if bias else [])]
+    groups = zip(*(shapes.split(value, group, axis) for value, axis in operands), strict=True)
+    return shapes.to_channels_first(shapes.concat([convolve(*parts) for parts in groups], -1))
 
 
 @operator("ConvTranspose")
@@ -83,28 +97,21 @@ def conv_transpose(
         windows = [k.sharing(max(full - n, 0), auto_pad) for k, full, n in zip(windows, whole, sizes, strict=True)]
     else:
         sizes = [full - window.before - window.after for full, window in zip(whole, windows, strict=True)]
-    if len(windows) > 2:
-        raise Unsupported("3-D")
-    if group > 1:
-        return _grouped_transpose(x, w, bias, group, windows, sizes)
+    if group > 1 or len(windows) > 2:
+        return _transpose_by_conv(x, w, bias, group, windows, sizes)
     op = ops.TransposeConv(**image_parameters(windows), output_size=(1, *sizes)[-2:], output=output)
     return from_image(op(to_image(x), transpose(_planar(w), (1, 2, 3, 0)), *filter(None, [bias])), x.rank)
 
 
-def _grouped_transpose(
+def _transpose_by_conv(
     x: Value, w: Value, bias: Value | None, group: int, windows: Sequence[Window], sizes: Sizes
 ) -> Value:
     """An ordinary convolution by the mirrored kernel, of the input with zeros between its elements."""
+    x, margins = shapes.spread(x, {axis: window.stride for axis, window in enumerate(windows, 2)}), {}
     for axis, (window, size) in enumerate(zip(windows, sizes, strict=True), 2):
-        spaced = ops.Pad(amounts=_along(axis + 1, x.rank + 1, 0, window.stride - 1))(shapes.expand_dims(x, axis + 1))
-        x = reshape(spaced, (*x.shape[:axis], -1, *x.shape[axis + 1 :]))
-        x = ops.Pad(amounts=_along(axis, x.rank, window.span - 1, max(size + window.before - x.shape[axis], 0)))(x)
-        x = shapes.slice_axes(x, {axis: slice(window.before, window.before + size + window.span - 1)})
+        margins[axis] = (window.span - 1 - window.before, size + window.before - x.shape[axis])
+    x = shapes.pad_axes(x, margins)
     mirrored = shapes.slice_axes(w, dict.fromkeys(range(2, w.rank), slice(None, None, -1)))
     by_group = transpose(reshape(mirrored, (group, -1, *w.shape[1:])), (0, 2, 1, *range(3, w.rank + 1)))
     weights = reshape(by_group, (-1, *by_group.shape[2:]))
     return conv(x, weights, bias, group=group, dilations=[window.dilation for window in windows])
-
-
-def _along(axis: int, rank: int, before: int, after: int) -> tuple[tuple[int, int], ...]:
-    return tuple((before, after) if i == axis else (0, 0) for i in range(rank))

@@ -7,6 +7,7 @@ from typing import Literal
 
 from neurun import Value, ops
 from neurun.recipes.basic import binary, unary
+from neurun.recipes.elementary import expm1, log1p
 from neurun_onnx.operators.table import operator
 
 
@@ -46,21 +47,8 @@ def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     return unary("gelu" if approximate == "none" else "gelu_tanh", x)
 
 
-@operator("Expm1")
-def expm1(x: Value) -> Value:
-    """Near zero, x / log(exp(x)) cancels the rounding error of exp(x)."""
-    grown = unary("exp", x)
-    corrected = ops.Select()(binary("equal", grown, 1), x, (grown - 1) * (x / unary("log", grown)))
-    return ops.Select()(binary("less", unary("abs", x), 1), corrected, grown - 1)
-
-
-@operator("Log1p")
-def log1p(x: Value) -> Value:
-    """Near zero, x / ((1 + x) - 1) cancels the rounding error of 1 + x."""
-    total = x + 1
-    plain = unary("log", total)
-    corrected = ops.Select()(binary("equal", total, 1), x, plain * (x / (total - 1)))
-    return ops.Select()(binary("less", x, 1), corrected, plain)
+operator("Expm1")(expm1)
+operator("Log1p")(log1p)
 
 
 @operator("Tan")

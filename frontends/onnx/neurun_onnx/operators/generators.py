@@ -12,7 +12,7 @@ from neurun_onnx.operators.table import ints, number, operator
 
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Value, *, value: Value | None = None) -> Value:
-    return ops.Broadcast(shape=tuple(ints(shape)))(constant(0.0) if value is None else reshape(value, ()))
+    return shapes.full(ints(shape), value or constant(0.0))
 
 
 @operator("Range")
@@ -20,7 +20,7 @@ def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> 
     """float16 is computed in float32, whatever `stash_type` allows."""
     span, step = number(limit) - number(start), number(delta)
     count = math.ceil(span / step) if start.dtype.kind == "f" else -(-span // step)
-    return shapes.arange(max(count, 0), start.dtype) * step + number(start)
+    return shapes.arange(max(count, 0), start.dtype) * reshape(delta, ()) + reshape(start, ())
 
 
 def _diagonals(x: Value) -> Value:

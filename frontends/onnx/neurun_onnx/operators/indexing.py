@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import Literal
 
 import numpy as np
 
 from neurun import Value, ops
 from neurun.errors import Invalid
-from neurun.recipes import shapes
-from neurun.recipes.basic import binary, convert, reshape, transpose
+from neurun.recipes import selection, shapes
+from neurun.recipes.basic import binary, convert, reshape
 from neurun_onnx.operators.table import operator
 
 Reduction = Literal["none", "add", "mul", "min", "max"]
@@ -94,35 +93,19 @@ def tensor_scatter(
     return ops.ScatterND()(cache, shapes.stack([ops.Broadcast(shape=rows)(part) for part in parts], -1), update)
 
 
-def _true_positions(mask: Value) -> tuple[Value, Value]:
-    """The positions of a vector's true elements, followed by filler, and their count."""
-    (size,) = mask.shape
-    ones = convert(mask, "int64")
-    # False elements all go to one spare place at the end.
-    slots = ops.Select()(mask, ops.CumSum(exclusive=True)(ones), np.int64(size))
-    empty = ops.Broadcast(shape=(size + 1,))(np.int64(0))
-    packed = ops.ScatterND(combine="max")(empty, shapes.expand_dims(slots, 1), shapes.arange(size, "int64"))
-    return shapes.slice_axes(packed, {0: slice(size)}), ops.Reduce(function="sum", axes=(0,))(ones)
-
-
 @operator("NonZero")
 def non_zero(x: Value) -> Value:
-    flat, count = _true_positions(convert(reshape(x, (x.type.size,)), bool))
-    strides = np.array([math.prod(x.shape[axis + 1 :]) for axis in range(x.rank)], np.int64).reshape(-1, 1)
-    return shapes.trim(binary("trunc_mod", flat / strides, np.reshape(x.shape, (-1, 1))), count, axis=1)
+    return ops.Transpose(permutation=(1, 0))(selection.nonzero(x))
 
 
 @operator("Compress")
 def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
     if axis is None:
         x, axis = reshape(x, (x.type.size,)), 0
-    chosen, count = _true_positions(shapes.slice_axes(condition, {0: slice(x.shape[x.type.axis(axis)])}))
+    chosen, count = selection.true_positions(shapes.slice_axes(condition, {0: slice(x.shape[x.type.axis(axis)])}))
     return shapes.trim(ops.Gather(axis=axis)(x, chosen), count, axis)
 
 
 @operator("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0) -> Value:
-    order = (batch_axis, time_axis, *range(2, x.rank))
-    times, ends = shapes.arange(x.shape[time_axis], "int64"), reshape(lengths, (-1, 1))
-    sources = ops.Select()(binary("less", times, ends), ends - 1 - times, times)
-    return transpose(ops.Gather(axis=1, batch_dims=1)(transpose(x, order), sources), order)
+    return selection.reverse_sequence(x, lengths, batch_axis, time_axis)

@@ -27,7 +27,7 @@ def identity(x: Value) -> Value:
 def dropout(x: Value, ratio: Value | float | None = None, training: Value | None = None, *, seed: int = 0) -> Results:
     if training is not None and number(training) and (ratio is None or number(ratio)):
         raise Unsupported("Dropout in training mode is not supported", remedy="export the model for inference")
-    return x, ops.Broadcast(shape=x.shape)(constant(True))
+    return x, shapes.full(x.shape, constant(True))
 
 
 @operator("Shape")
@@ -123,10 +123,10 @@ def pad(
 ) -> Value:
     sides, padded = ints(pads), list(map(x.type.axis, ints(axes))) or range(x.rank)
     amounts = dict(zip(padded, zip(sides[: len(padded)], sides[len(padded) :], strict=True), strict=True))
-    x = shapes.slice_axes(x, {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in amounts.items()})
-    grown = tuple((max(a, 0), max(b, 0)) for a, b in (amounts.get(axis, (0, 0)) for axis in range(x.rank)))
     if mode == "constant":
-        return _pad_with(x, grown, value)
+        return _pad_with(x, amounts, value)
+    x = shapes.pad_axes(x, {axis: (min(before, 0), min(after, 0)) for axis, (before, after) in amounts.items()})
+    grown = tuple((max(a, 0), max(b, 0)) for a, b in (amounts.get(axis, (0, 0)) for axis in range(x.rank)))
     if mode == "edge" or (mode != "wrap" and all(max(pair) < n for pair, n in zip(grown, x.shape, strict=True))):
         return ops.Pad(amounts=grown, mode=mode)(x)
     for axis, pair in enumerate(grown):
@@ -134,11 +134,11 @@ def pad(
     return x
 
 
-def _pad_with(x: Value, amounts: tuple[tuple[int, int], ...], value: Value | float | None) -> Value:
+def _pad_with(x: Value, amounts: dict[int, tuple[int, int]], value: Value | float | None) -> Value:
     if not isinstance(value, Value) or value.data is not None:
-        return ops.Pad(amounts=amounts, value=None if value is None else number(value))(x)
-    inside = ops.Pad(amounts=amounts)(ops.Broadcast(shape=x.shape)(constant(True)))
-    return ops.Select()(inside, ops.Pad(amounts=amounts)(x), reshape(value, ()))
+        return shapes.pad_axes(x, amounts, None if value is None else number(value))
+    inside = shapes.pad_axes(shapes.full(x.shape, constant(True)), amounts)
+    return ops.Select()(inside, shapes.pad_axes(x, amounts), reshape(value, ()))
 
 
 def _pad_periodically(x: Value, axis: int, amounts: tuple[int, int], mode: str) -> Value:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from neurun import ElementType, Value, ops, quantized
+from neurun.errors import Unsupported
 from neurun.plugin import Results
 from neurun.recipes import shapes
 from neurun.recipes.basic import binary, reinterpret, reshape, transpose, unary
@@ -69,6 +70,13 @@ def average_pool(
 ) -> Value:
     windows = sliding_windows(x, kernel_shape, strides, dilations, pads, auto_pad)
     if count_include_pad:
+        if any(
+            long != w and w.dilation > 1 for w, long in zip(windows, _overhanging(x, windows, ceil_mode), strict=True)
+        ):
+            raise Unsupported(
+                "ONNX's reference and ONNX Runtime disagree on the divisor of a dilated window that ceil_mode adds",
+                remedy="state the padding in pads, or clear count_include_pad",
+            )
         return _mean_with_padding(x, windows, ceil_mode, output)
     return _pool(ops.AvgPool2D, x, _overhanging(x, windows, ceil_mode), output)
 

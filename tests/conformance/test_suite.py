@@ -9,6 +9,7 @@ from neurun import ops
 from neurun.conformance import Tolerance, all_cases, select
 from neurun.formulas.functions import BINARY, UNARY
 from neurun.plugin import Operation
+from tests.environment import ROOT
 
 CASES = all_cases()
 
@@ -71,3 +72,15 @@ def test_a_sample_reaches_every_operation_and_dtype_before_it_repeats_one():
 def test_tolerance(got, wanted, tolerance, message):
     mismatch = tolerance.mismatch(np.array(got), np.array(wanted))
     assert mismatch is None if message is None else message in mismatch
+
+
+@pytest.mark.parametrize(
+    ("script", "page", "mention"),
+    [
+        ("operations_page.py", "operations.md", "### {}\n"),
+        ("support_matrix.py", "support.md", "| {} |"),
+    ],
+)
+def test_the_generated_pages_have_every_operation(script, page, mention):
+    text = (ROOT / "docs" / page).read_text()
+    assert not [kind for kind in OPERATIONS if mention.format(kind.__name__) not in text], f"run scripts/{script}"

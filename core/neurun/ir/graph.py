@@ -153,17 +153,17 @@ def nodes_between(sources: Container[Value], results: Iterable[Value]) -> tuple[
 
 def unique_names(names: Sequence[str | None], stem: str) -> tuple[str, ...]:
     """A missing name becomes `stem_N` after its position, and a repeated one `name#2`, `name#3`..."""
-    taken = set(names)
+    taken, unclaimed = set(names), set(filter(None, names))
     repeats: dict[str, int] = {}
     result = []
     for position, given in enumerate(names):
         name = base = given or f"{stem}_{position}"
-        count = repeats.get(base, 0 if given or base not in taken else 1)
-        if count:
+        if given in unclaimed:
+            unclaimed.remove(name)
+        else:
             while name in taken:
-                count += 1
-                name = f"{base}#{count}"
-        repeats[base] = max(count, 1)
-        taken.add(name)
+                repeats[base] = repeats.get(base, 1) + 1
+                name = f"{base}#{repeats[base]}"
+            taken.add(name)
         result.append(name)
     return tuple(result)

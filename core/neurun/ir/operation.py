@@ -36,7 +36,7 @@ class Operation(Parameters):
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         fields = type(self).model_fields
-        return ((name, value) for name, value in self if value != fields[name].default)
+        return ((name, value) for name, value in self if fields[name].repr and value != fields[name].default)
 
     def resolved(self, *inputs: TensorType) -> Operation:
         """The form that passes and backends see: explicit padding, no negative axes."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pydantic import Field
+
 from neurun.errors import Invalid
 from neurun.ir.graph import Graph
 from neurun.ir.operation import Composite, Results
@@ -39,13 +41,15 @@ class Loop(Composite):
 
     condition: Graph
     body: Graph
-    unrolled: int = 0
+    unrolled: int = Field(default=0, repr=False)
 
     def declare(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return tuple(value.type for value in self.body.outputs)
 
 
 class While(Loop):
+    """Applies `body` to the inputs for as long as `condition` holds of them. Their shapes may change."""
+
     def expand(self, *carried: Value) -> Results:
         given, returned = ([value.dtype for value in values] for values in (carried, self.body.outputs))
         if given != returned or len(self.condition.outputs) != 1:

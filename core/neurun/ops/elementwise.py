@@ -18,6 +18,8 @@ from neurun.ops.checks import Bounds, is_narrow_quantized, output_element, requi
 
 
 class Elementwise(Operation):
+    """Inputs broadcast as in NumPy. `formula` gives the arithmetic for one element."""
+
     expression: ClassVar[Callable[..., Expr]]
     """A method from the output's ElementType, then an (Expr, ElementType) per input, to the stored result."""
 
@@ -43,7 +45,7 @@ def _require_kind(name: str, function: Function, x: TensorType) -> None:
 
 
 class Unary(Elementwise):
-    """On quantized input, a table of every value."""
+    """A function of each element. "round" takes halves to the even number, and "not" inverts an integer's bits."""
 
     function: UnaryFunction
     output: ElementType | None = None
@@ -60,7 +62,10 @@ class Unary(Elementwise):
 
 
 class Binary(Elementwise):
-    """Both inputs have one dtype, or both are quantized. Comparisons give bool."""
+    """Both inputs have one dtype, or both are quantized. Comparisons give bool.
+
+    "prelu" is a * b where a is negative, and a elsewhere. "and", "or" and "xor" are bitwise on integers.
+    """
 
     function: BinaryFunction
     clamp: Bounds | None = None
@@ -115,7 +120,7 @@ _IN_OUTPUT_STEPS = frozenset({"add", "sub", "min", "max", "mul", "prelu", "div",
 
 
 class Clamp(Elementwise):
-    """Bounds are on the real value."""
+    """Keeps each element within `bounds`, which are on the real value: `RELU`, `RELU1`, `RELU6` or any pair."""
 
     bounds: Bounds
     output: ElementType | None = None
@@ -158,6 +163,8 @@ def _convert(x: Operand, output: ElementType, clamp: Bounds | None) -> Expr:
 
 
 class Select(Elementwise):
+    """a where the condition holds, and b elsewhere."""
+
     def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
         if condition.dtype != bool:
             raise Invalid(f"the condition must be bool, got {condition.element}")

@@ -48,6 +48,8 @@ class Reinterpret(Operation):
 
 
 class Transpose(Operation):
+    """Output axis i is input axis `permutation[i]`."""
+
     permutation: tuple[Size, ...]
 
     def infer(self, x: TensorType) -> TensorType:
@@ -79,6 +81,8 @@ class Slice(Operation):
 
 
 class Broadcast(Operation):
+    """Repeats x to fill `shape`, by NumPy's rules."""
+
     shape: tuple[Size, ...]
 
     def infer(self, x: TensorType) -> TensorType:
@@ -89,6 +93,8 @@ class Broadcast(Operation):
 
 
 class Concat(AlongAxis):
+    """Joins tensors of one element type, quantization included."""
+
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
         require_same_elements(first, *others)
         axis = first.axis(self.axis)

@@ -13,7 +13,7 @@ from neurun.ops.checks import Bounds, is_narrow_quantized, output_element, requi
 
 
 class Product(Operation):
-    """Each output is `finish(bias + sum of x * w)`.
+    """Each output is `finish(bias + sum of x * w)`, within `clamp`.
 
     Quantized factors are taken less their zero points and summed exactly; the bias is an integer in units of
     the two scales' product. An `output` of plain int32 gives those sums as they are.

@@ -18,7 +18,7 @@ from neurun.ops.checks import Size, output_element, require_float, require_real,
 
 
 class AlongAxis(Operation):
-    """Backends see an axis counted from the front."""
+    """A negative `axis` counts from the end; backends see it counted from the front."""
 
     axis: int = -1
 
@@ -33,7 +33,7 @@ def _require_ordered(x: TensorType) -> None:
 
 
 class Reduce(Operation):
-    """Backends see sorted axes counted from the front. No axes means no reduction."""
+    """Folds `axes` away; with none, nothing is folded. Backends see them sorted and counted from the front."""
 
     function: Literal["sum", "mean", "max", "min", "prod", "any", "all"]
     axes: tuple[int, ...]
@@ -81,7 +81,10 @@ class ArgReduce(AlongAxis):
 
 
 class TopK(Operation):
-    """The k greatest along the last axis, descending, and their int32 positions. Ties keep their order."""
+    """The k greatest along the last axis, descending, and their int32 positions. Ties keep their order.
+
+    NaN is greater than any number.
+    """
 
     k: Size
 
@@ -97,6 +100,8 @@ class TopK(Operation):
 
 
 class CumSum(AlongAxis):
+    """Running sums. `exclusive` leaves out each element itself, and `reverse` starts from the end."""
+
     exclusive: bool = False
     reverse: bool = False
 
@@ -113,7 +118,7 @@ _SOFTMAX_UNIT = 1 << 30
 
 
 class Softmax(AlongAxis):
-    """softmax(beta * x). Quantized: an element weighs `weights[max - element]`, and `finish` divides."""
+    """exp(beta * x), divided by its sum along `axis`."""
 
     beta: FiniteFloat = 1.0
     output: ElementType | None = None
@@ -126,6 +131,7 @@ class Softmax(AlongAxis):
         return x.with_element(output_element(x, self.output))
 
     def weights(self, x: TensorType) -> Array:
+        """A quantized element weighs `weights[greatest in its row - element]`."""
         distances = np.arange(1 << 8 * x.dtype.itemsize) * (self.beta * x.element.scale)
         return np.asarray(np.rint(np.exp(-distances) * _SOFTMAX_UNIT), np.int32)
 

@@ -34,7 +34,11 @@ class Interpolation(NamedTuple):
 
 
 class Resize(Operation):
-    """`scales` (output over input) replace the ratio of the sizes in placing samples."""
+    """Resamples an NHWC image. With r the input's size over the output's, output pixel i is taken at i * r
+    ("asymmetric") or (i + 0.5) * r - 0.5 ("half_pixel"); "align_corners" maps first to first and last to last.
+
+    `scales` (output over input) replace 1 / r. `rounding` picks the pixel for "nearest". Edge pixels repeat.
+    """
 
     size: tuple[Extent, Extent]
     mode: Literal["nearest", "bilinear"]

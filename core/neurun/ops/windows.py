@@ -22,7 +22,7 @@ _SPARE_POOL_TAPS = 256
 
 
 class Windowed(Operation):
-    """Backends see explicit padding only: read `op.padding.value`."""
+    """Images are NHWC, and pairs are (height, width). Backends see explicit padding only, in `op.padding.value`."""
 
     stride: tuple[Extent, Extent] = (1, 1)
     dilation: tuple[Extent, Extent] = (1, 1)
@@ -84,7 +84,8 @@ class DepthwiseConv2D(Windowed, Product):
 class TransposeConv(Windowed, Product):
     """Weights are [O, H, W, I]. Input row i and tap k add to output row i * stride + k * dilation - top.
 
-    Output positions that no tap reaches hold the bias alone.
+    Output positions that no tap reaches hold the bias alone. SAME padding is resolved from the output's size,
+    which by default is the input's times the stride.
     """
 
     output_size: tuple[Size, Size] | None = None
@@ -122,7 +123,7 @@ class TransposeConv(Windowed, Product):
 
 
 class Pool2D(Windowed):
-    """Padding never counts in a window."""
+    """Padding never counts in a window. A side of `kernel` may be up to twice the image's, plus 256."""
 
     statistic: ClassVar[Statistic]
 
@@ -157,12 +158,18 @@ class Pool2D(Windowed):
 
 
 class MaxPool2D(Pool2D):
+    """The greatest element of each window."""
+
     statistic = "max"
 
 
 class AvgPool2D(Pool2D):
+    """The mean of each window."""
+
     statistic = "mean"
 
 
 class L2Pool2D(Pool2D):
+    """The square root of the mean of the squares in each window."""
+
     statistic = "root_mean_square"

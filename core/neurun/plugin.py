@@ -29,12 +29,13 @@ from neurun.ir.types import UNKNOWN, Array, DType, Shape, TensorType, integer_ra
 from neurun.ir.value import Call, Value
 from neurun.loading import Loader, ModelFile
 from neurun.registry import Registry, installed
+from neurun.runtime.backends import open_backend
 
 __all__ = [
     "HOST", "INTERFACE_VERSION", "UNKNOWN", "Array", "Backend", "BackendOptions", "Buffers", "Call", "Composite",
     "CustomOperator", "DType", "Declined", "DirectStep", "DiskCache", "Graph", "Group", "Loader", "Memory",
     "MemoryPlan", "ModelFile", "Node", "Operation", "OperationValidator", "ProfiledStep", "Registry", "Results",
-    "Rewrite", "Rule", "Shape", "Stage", "StageGenerator", "State", "Step", "TensorType",
-    "UnsupportedNodes", "Uses", "Value", "VectorReader", "aligned_bytes", "defer", "derive", "group_nodes", "hookimpl",
-    "installed", "integer_range", "plan_memory", "rewrite_graph", "unique_names",
+    "Rewrite", "Rule", "Shape", "Stage", "StageGenerator", "State", "Step", "TensorType", "UnsupportedNodes", "Uses",
+    "Value", "VectorReader", "aligned_bytes", "defer", "derive", "group_nodes", "hookimpl", "installed",
+    "integer_range", "open_backend", "plan_memory", "rewrite_graph", "unique_names",
 ]  # fmt: skip

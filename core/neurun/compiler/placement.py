@@ -50,6 +50,11 @@ class Pins:
     backends: Mapping[str, str]
     binding: bool = True
 
+    @classmethod
+    def preferring(cls, backend: str) -> Pins:
+        """Every node that this backend accepts."""
+        return cls({Operation.__name__: backend}, binding=False)
+
     def backend_for(self, node: Node) -> str | None:
         if not self.backends:
             return None

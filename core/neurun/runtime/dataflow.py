@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from neurun.compiler.plan import Action, Partition, Plan
-from neurun.runtime.executors import Execute, Workspace, linear
+from neurun.runtime.executors import Execute, Watch, Workspace, linear
 from neurun.runtime.forking import Workers
 
 
-def dataflow(workers: Workers, plan: Plan) -> Execute:
+def dataflow(plan: Plan, watch: Watch | None, workers: Workers) -> Execute:
     """`plan` must be concurrent."""
     in_a_row = all(before in after.needs for before, after in itertools.pairwise(plan.partitions))
-    return linear(plan) if in_a_row else _Dataflow(plan, workers)
+    return linear(plan, watch) if in_a_row else _Dataflow(plan, watch, workers)
 
 
 class _Dataflow(Workspace):
-    def __init__(self, plan: Plan, workers: Workers) -> None:
-        super().__init__(plan)
+    def __init__(self, plan: Plan, watch: Watch | None, workers: Workers) -> None:
+        super().__init__(plan, watch)
         self._workers = workers
 
     def run_actions(self, actions: Sequence[Action]) -> None:

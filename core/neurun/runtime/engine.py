@@ -19,7 +19,7 @@ from neurun.registry import Registry, installed
 from neurun.runtime import settings
 from neurun.runtime.backends import Options, close_backends, open_backends
 from neurun.runtime.cache import Cache
-from neurun.runtime.executors import Executor, linear
+from neurun.runtime.executors import Watch, linear
 from neurun.runtime.forking import Workers
 from neurun.runtime.interface import Dimensions
 from neurun.runtime.pinning import require_targets
@@ -68,7 +68,7 @@ class Engine:
         )
         self._branch_workers = Workers(self.threads * len(self.backends))
         weakref.finalize(self, _release, self.backends, self._branch_workers).atexit = False
-        self.toolchain = self.toolchain_for(placement, self.executor)
+        self.toolchain = self.toolchain_for(placement)
         self.state = SessionState()
         self.main = Runner(self.graph, recipe.outputs, recipe.shapes, self.toolchain, self.state)
         self._graphs: dict[str | None, Graph] = {None: self.graph}
@@ -79,15 +79,14 @@ class Engine:
         if placement.backends and placement.binding:
             require_targets(placement, self.graph, [node for plan in self.main.plans() for node in plan.graph.nodes])
 
-    def toolchain_for(self, pins: Pins, executor: str) -> Toolchain:
-        recipe, concurrent = self.recipe, executor == "dataflow"
+    def toolchain_for(self, pins: Pins, watch: Watch | None = None) -> Toolchain:
+        recipe, concurrent = self.recipe, self.executor == "dataflow"
         compiler = Compiler(self.backends, self.registry, recipe.limits, recipe.optimize, pins, concurrent)
-        return Toolchain(compiler, self._dataflow() if concurrent else linear)
-
-    def _dataflow(self) -> Executor:
+        if not concurrent:
+            return Toolchain(compiler, partial(linear, watch=watch))
         from neurun.runtime.dataflow import dataflow
 
-        return partial(dataflow, self._branch_workers)
+        return Toolchain(compiler, partial(dataflow, watch=watch, workers=self._branch_workers))
 
     def _load(self, model: Graph | ModelFile) -> Graph:
         return model if isinstance(model, Graph) else load_graph(model, list(self.registry.loaders.values()))

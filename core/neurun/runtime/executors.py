@@ -17,6 +17,9 @@ Execute = Callable[[tuple[Array, ...]], object]
 
 Executor = Callable[[Plan], Execute]
 
+Watch = Callable[[Action, Step], Step]
+"""Gives the step that runs in another's place, to observe it."""
+
 
 class _Buffers(dict[Value, Any]):
     """Constants are placed in memory when first asked for, and shared by all runs."""
@@ -34,15 +37,16 @@ class _Buffers(dict[Value, Any]):
 class Workspace:
     """Calling it is an `Execute`. Executors differ in `run_actions`."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, watch: Watch | None) -> None:
         self.plan = plan
         self._buffers: dict[Memory[Any], _Buffers] = {}
         self.steps: dict[Action, Step] = {}
         for action in plan.actions:
             try:
-                self.steps[action] = self._bind(action)
+                step = self._bind(action)
             except Exception as error:
                 blame([action.backend], f"prepare {action}", error)
+            self.steps[action] = watch(action, step) if watch else step
         self._feeds = [
             (position, memory.upload, self._buffers[memory][value])
             for position, value in enumerate(plan.graph.inputs)
@@ -97,9 +101,9 @@ class Workspace:
                 collector(arrays[position])
 
 
-def linear(plan: Plan) -> Execute:
+def linear(plan: Plan, watch: Watch | None = None) -> Execute:
     """Runs the actions in order. A plan of one direct step works in the caller's arrays, and copies nothing."""
-    workspace = Workspace(plan)
+    workspace = Workspace(plan, watch)
     match list(workspace.steps.items()):
         case [(Task(inputs=plan.graph.inputs) as task, DirectStep() as step)] if task.backend.memory is HOST:
             if task.outputs == plan.graph.outputs:

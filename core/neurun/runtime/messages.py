@@ -1,10 +1,11 @@
-"""Wording that several errors share."""
+"""Wording that several errors and reports share."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 _MOST_LISTED = 12
+_LONGEST_NAME = 44
 
 
 def choose_from(given: object, known: Iterable[str]) -> str:
@@ -20,3 +21,8 @@ def choose_from(given: object, known: Iterable[str]) -> str:
 
 def quoted(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names))
+
+
+def shortened(name: str) -> str:
+    """Converters join many scopes into one name, of which the end says most."""
+    return name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from neurun.errors import InputError
 from neurun.ir.graph import Graph
 from neurun.loading import ModelFile
+from neurun.runtime.settings import ExecutorName
 
 _VERSION = 1
 _REMEDY = "make a new one with `neurun schedule`"
@@ -26,7 +27,7 @@ class Schedule(BaseModel):
     version: Literal[1] = 1
     model: str
     backends: tuple[str, ...] = Field(min_length=1)
-    executor: Literal["linear", "dataflow"]
+    executor: ExecutorName
     seconds: dict[str, float]
     nodes: dict[str, str] = Field(repr=False)
 

@@ -48,8 +48,6 @@ class Session:
         registry: the plugins to use, by default those installed.
     """
 
-    _backends = ()
-
     def __init__(
         self,
         model: ModelLike,

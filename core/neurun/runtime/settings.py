@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
+from typing import Literal, cast, get_args
 
 from neurun.errors import BackendError, InputError
 from neurun.runtime.backends import Options
 from neurun.runtime.cpus import usable_cpus
 from neurun.runtime.messages import choose_from
 
-EXECUTORS = ("linear", "dataflow")
+ExecutorName = Literal["linear", "dataflow"]
 
 _MOST_THREADS = 1024
 
@@ -56,11 +57,11 @@ def output_names(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
     return names
 
 
-def executor_name(given: str | None) -> str:
+def executor_name(given: str | None) -> ExecutorName:
     name = given or variable("EXECUTOR") or "linear"
-    if name not in EXECUTORS:
-        raise InputError(f"there is no executor {name!r}", choose_from(name, EXECUTORS))
-    return name
+    if name not in get_args(ExecutorName):
+        raise InputError(f"there is no executor {name!r}", choose_from(name, get_args(ExecutorName)))
+    return cast(ExecutorName, name)
 
 
 def backend_options(given: Options | None) -> Options:

@@ -42,6 +42,10 @@ class SessionState(Threaded, Mapping[str, Array]):
     def renew_threading(self) -> None:
         self._turn = threading.Lock()
 
+    @property
+    def infos(self) -> tuple[TensorInfo, ...]:
+        return tuple(self._infos.values())
+
     def declare(self, graph: Graph) -> Names:
         names = unique_names([state.value.name for state in graph.states], "state")
         for name, state in zip(names, graph.states, strict=True):
@@ -116,4 +120,4 @@ class SessionState(Threaded, Mapping[str, Array]):
         return len(self._infos)
 
     def __repr__(self) -> str:
-        return f"<SessionState {list(self._infos.values())}>"
+        return f"<SessionState {list(self.infos)}>"

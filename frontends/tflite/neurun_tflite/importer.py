@@ -29,7 +29,7 @@ class Importer:
     def __init__(self, model: Model, limits: Limits) -> None:
         self.model, self.limits = model, limits
         self.lowerings = lowerings_for(model)
-        self._initial: dict[str, Array] = {}
+        self.initial: dict[str, Array] = {}
         self._called: dict[tuple[int, tuple[Handle | None, ...]], Scope] = {}
 
     def signature_graph(self, key: str | None) -> Graph:
@@ -75,7 +75,7 @@ class Importer:
         )
 
     def _state(self, name: str, value: Value, update: Value) -> State:
-        initial = self._initial.get(name)
+        initial = self.initial.get(name)
         if initial is None:
             self.limits.check("tensor_bytes", abs(value.type.nbytes), f"the size in bytes of variable {name!r}")
             initial = np.full([abs(size) for size in value.shape], value.element.zero_point, value.dtype)
@@ -100,9 +100,9 @@ class Importer:
         """Take the variables' initial values from a subgraph that assigns them."""
         for name, value in scope.variables.items():
             if value.data is None:
-                (self._initial[name],) = Session(Graph([], value), ["cpu"], limits=self.limits).run([]).values()
+                (self.initial[name],) = Session(Graph([], value), ["cpu"], limits=self.limits).run([]).values()
             else:
-                self._initial[name] = value.data
+                self.initial[name] = value.data
 
 
 class Scope:
@@ -136,7 +136,10 @@ class Scope:
 
     def operand(self, index: int) -> Operand:
         if index not in self.operands:
-            self.operands[index] = self._stored(index)
+            tensor = self._subgraph.tensors[index]
+            if tensor.is_variable:
+                return self._read(self._variable_name(index), self._type(index).with_shape(*tensor.shape))
+            self.operands[index] = self._constant(index)
         return self.operands[index]
 
     def tensor(self, index: int) -> Value:
@@ -148,10 +151,8 @@ class Scope:
     def _type(self, index: int) -> TensorType:
         return type_of(self._subgraph.tensors[index])
 
-    def _stored(self, index: int) -> Value:
+    def _constant(self, index: int) -> Value:
         tensor, name, type = self._subgraph.tensors[index], self._subgraph.names[index], self._type(index)
-        if tensor.is_variable:
-            return self._read(self._variable_name(index), type.with_shape(*tensor.shape))
         if tensor.data is None and tensor.sparsity is None and 0 not in tensor.shape:
             raise Invalid(f"tensor {name!r} is read before anything is written to it")
         return constant(contents_of(tensor, self._importer.limits), type.element, name)
@@ -191,24 +192,36 @@ class Scope:
         raise Invalid("it does not take these inputs and outputs")
 
     def _lower(self, operator: Operator) -> Sequence[Value]:
-        lowering, tensors = self._importer.lowerings[operator.name, operator.is_custom], self._subgraph.tensors
+        lowering = self._importer.lowerings[operator.name, operator.is_custom]
         inputs = [None if index is None else self.tensor(index) for index in operator.inputs]
         lowering.check_arity(inputs, len(operator.outputs))
-        declared = [type_of(tensors[index], wide_scales=operator.name == "QUANTIZE") for index in operator.outputs]
-        mutated = [index for position in lowering.mutates if (index := operator.inputs[position]) is not None]
-        declared += [self.tensor(index).type for index in mutated]
-        intermediates = tuple([tensors[index].scales for index in operator.intermediates])
-        body = tuple(
-            [op.name for index in operator.subgraphs for op in self._importer.model.subgraphs[index].operators]
-        )
-        use = Use(operator.name, operator.options, operator.custom_options, tuple(declared), intermediates, body)
         name = self._subgraph.names[operator.outputs[0]]
-        results = defer(operator.name, partial(lowering, use), inputs, declared, name)
-        for index, value in zip(mutated, results[len(operator.outputs) :], strict=True):
-            if tensors[index].is_variable:
-                self._assign(self._variable_name(index), value)
-                self.operands[index] = value
+        updated = [self._mutated_variable(operator.inputs[position]) for position in lowering.mutates]
+        if lowering.own_state:
+            updated.append(self._variable_name(operator.outputs[0]) + "/state")
+            initial = self._importer.initial.setdefault(updated[-1], lowering.own_state(operator.options))
+            inputs.append(self._read(updated[-1], TensorType(initial.dtype, initial.shape)))
+        use = self._use(operator, [self.variables[variable].type for variable in updated])
+        results = defer(operator.name, partial(lowering, use), inputs, use.outputs, name)
+        self.variables.update(zip(updated, results[len(operator.outputs) :], strict=True))
         return results[: len(operator.outputs)]
+
+    def _mutated_variable(self, index: int | None) -> str:
+        if index is None or not self._subgraph.tensors[index].is_variable or index in self.operands:
+            raise Invalid("its state must be a variable tensor")
+        return self._variable_name(index)
+
+    def _use(self, operator: Operator, states: Sequence[TensorType]) -> Use:
+        tensors, subgraphs = self._subgraph.tensors, self._importer.model.subgraphs
+        outputs = [type_of(tensors[index], wide_scales=operator.name == "QUANTIZE") for index in operator.outputs]
+        return Use(
+            operator.name,
+            operator.options,
+            operator.custom_options,
+            outputs=(*outputs, *states),
+            intermediates=tuple([tensors[index].scales for index in operator.intermediates]),
+            body=tuple([inner.name for index in operator.subgraphs for inner in subgraphs[index].operators]),
+        )
 
     def _call(self, operator: Operator, arguments: Sequence[Operand], *condition: Value) -> Sequence[Operand]:
         """Subgraphs are stateless, so the variables that they touch pass in and out after their tensors."""

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
+import math
 import struct
 
+import numpy as np
 from flatbuffers import flexbuffers
 
-from neurun import Value, ops
+from neurun import Value, constant, ops
 from neurun.errors import Invalid
 from neurun.recipes import detection
-from neurun.recipes.basic import convert
-from neurun.recipes.shapes import pad_axes, slice_axes, stack, unstack
+from neurun.recipes.basic import binary, convert
+from neurun.recipes.shapes import (
+    arange,
+    concat,
+    expand_dims,
+    full,
+    pad_axes,
+    slice_axes,
+    split,
+    squeeze,
+    stack,
+    unstack,
+)
 from neurun_tflite.operators.lowering import operator
+from neurun_tflite.operators.operands import integer, number
 from neurun_tflite.records import Use
 
 
@@ -59,3 +73,40 @@ def detection_postprocess(use: Use, deltas: Value, scores: Value, anchors: Value
             images.append(detection.detect_by_best_class(boxes, image_scores, suppression, per_box))
     *rows, counts = (convert(stack(parts, 0), "float32") for parts in zip(*images, strict=True))
     return [*(pad_axes(x, {1: (0, most * per_box - x.shape[1])}) for x in rows), *unstack(counts, 1)]
+
+
+def _nearest_float32(bound: float, direction: float) -> float:
+    """Turns a strict comparison into a loose one, or the reverse. Subnormals are avoided: devices may flush them."""
+    if bound == 0:
+        return math.copysign(np.finfo(np.float32).tiny, direction)
+    return float(np.nextafter(np.float32(bound), np.float32(direction)))
+
+
+@operator("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def non_max_suppression(
+    use: Use, boxes: Value, scores: Value, most: Value, iou: Value, least_score: Value, sigma: Value | None = None
+) -> list[Value]:
+    """Positions, in version 5 their scores, both filled up with zeros, and their count."""
+    limit, (size,) = integer(most), scores.type.require_axes("N")
+    boxes.type.require_axes("NC")
+    first, second = split(boxes, 2, 1)
+    corners = concat([binary("min", first, second), binary("max", first, second)], 1)
+    above = _nearest_float32(number(least_score), math.inf)
+    if sigma is not None and number(sigma) > 0:
+        soft = ops.SoftSuppression(
+            kernel="gaussian",
+            limit=limit,
+            sigma=2 * number(sigma),
+            cutoff=number(iou),
+            score_threshold=number(least_score),
+            keep_threshold=max(above, _nearest_float32(0, math.inf)),
+        )
+        *found, count = soft.apply(expand_dims(corners, 1), expand_dims(scores, 1), full((size,), constant(0, "int32")))
+        return [*(pad_axes(x, {0: (0, limit - size)}) for x in found), count]
+    below = _nearest_float32(number(iou), -math.inf)
+    hard = ops.NonMaxSuppression(limit=limit, iou_threshold=below, score_threshold=above)
+    positions, count = (squeeze(x, [0]) for x in hard.apply(corners, expand_dims(scores, 0)))
+    if sigma is None:
+        return [positions, count]
+    chosen = ops.Gather()(pad_axes(scores, {0: (0, 1)}), positions)
+    return [positions, ops.Select()(binary("less", arange(limit), count), chosen, 0.0), count]

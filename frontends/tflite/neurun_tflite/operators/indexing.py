@@ -9,7 +9,7 @@ import numpy as np
 from neurun import Value, constant, ops
 from neurun.errors import Invalid
 from neurun.plugin import integer_range
-from neurun.recipes import selection, shapes
+from neurun.recipes import lookup, selection, shapes
 from neurun.recipes.basic import binary, convert, reshape, stored
 from neurun_tflite.operators.lowering import operator
 from neurun_tflite.operators.operands import index, integer, integers
@@ -130,3 +130,9 @@ def matrix_set_diag(use: Use, x: Value, diagonal: Value) -> Value:
         raise Invalid(f"{diagonal.type} is not a diagonal of {x.type}")
     along_longer_side = shapes.expand_dims(stored(diagonal), -1 if rows <= columns else -2)
     return ops.Select()(_on_diagonal(rows, columns), along_longer_side, stored(x))
+
+
+@operator("HASHTABLE_LOOKUP")
+def hashtable_lookup(use: Use, lookups: Value, keys: Value, values: Value) -> list[Value]:
+    rows, hits = lookup.hashtable_lookup(lookups, keys, values)
+    return [rows, convert(hits, "uint8")]

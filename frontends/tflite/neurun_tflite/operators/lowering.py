@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from neurun import TensorType, Value
 from neurun.errors import Invalid
-from neurun.plugin import Results
+from neurun.plugin import Array, Results
 from neurun.recipes.basic import convert, reinterpret
-from neurun_tflite.records import Use
+from neurun_tflite.records import Options, Use
 
 Function = TypeVar("Function", bound=Callable[..., Results])
 
@@ -21,6 +21,7 @@ class Lowering:
     """The first `required` inputs must be present, and there are at most `accepted`.
 
     After its outputs, `function` gives the new values of the variable tensors at the input positions `mutates`.
+    `own_state` gives the initial value of a state that the file does not list: a last input, and a last result.
     """
 
     function: Callable[..., Results]
@@ -28,6 +29,7 @@ class Lowering:
     accepted: int | None
     mutates: tuple[int, ...] = ()
     allows_gaps: bool = True
+    own_state: Callable[[Options], Array] | None = None
 
     def check_arity(self, inputs: Sequence[Value | None], outputs: int) -> None:
         needed = [*range(self.required if self.allows_gaps else max(self.required, len(inputs))), *self.mutates]
@@ -60,7 +62,12 @@ BUILTINS: dict[str, Lowering] = {}
 CUSTOM: dict[str, Lowering] = {}
 
 
-def operator(*names: str, custom: bool = False, mutates: tuple[int, ...] = ()) -> Callable[[Function], Function]:
+def operator(
+    *names: str,
+    custom: bool = False,
+    mutates: tuple[int, ...] = (),
+    own_state: Callable[[Options], Array] | None = None,
+) -> Callable[[Function], Function]:
     """Register `function(use, *inputs)`. A parameter with a default is an optional input.
 
     A variadic function gets no omitted input unless it `mutates`: recurrent operators have many.
@@ -68,9 +75,10 @@ def operator(*names: str, custom: bool = False, mutates: tuple[int, ...] = ()) -
 
     def register(function: Function) -> Function:
         code = function.__code__
-        named, variadic = code.co_argcount - 1, bool(code.co_flags & inspect.CO_VARARGS)
+        named, variadic = code.co_argcount - (2 if own_state else 1), bool(code.co_flags & inspect.CO_VARARGS)
         required = named - len(function.__defaults__ or ())
-        lowering = Lowering(function, required, None if variadic else named, mutates, not variadic or bool(mutates))
+        accepted, allows_gaps = None if variadic else named, not variadic or bool(mutates)
+        lowering = Lowering(function, required, accepted, mutates, allows_gaps, own_state)
         (CUSTOM if custom else BUILTINS).update(dict.fromkeys(names, lowering))
         return function
 

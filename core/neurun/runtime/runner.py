@@ -6,25 +6,24 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from numpy import empty, may_share_memory, ndarray
+from numpy import empty
 
 from neurun.compiler.plan import Plan
 from neurun.errors import Invalid
 from neurun.ir.graph import Graph
-from neurun.ir.types import Array, DType, Shape
+from neurun.ir.types import Array, Shape
 from neurun.runtime.cache import Cache
 from neurun.runtime.executors import Execute
 from neurun.runtime.interface import Dimensions, input_infos, named_values, output_infos
 from neurun.runtime.program import LoopClock, Toolchain
 from neurun.runtime.routes import Route, Router
+from neurun.runtime.shortcuts import Slot, destinations, ready_arrays, ready_outputs
 from neurun.runtime.state import SessionState
-from neurun.runtime.tensors import NATIVE_LAYOUT, Tensors, in_order, readable, require_room, shapes_in_order, writable
+from neurun.runtime.tensors import READABLE, Tensors, in_order, readable, require_room, shapes_in_order, writable
 
 Outputs = dict[str, Array]
 
-_Slot = tuple[str, Shape, DType]
-
-_Shortcut = tuple[Sequence[_Slot], Sequence[_Slot], Execute]
+_Shortcut = tuple[Sequence[Slot], Sequence[Slot], Execute]
 """The inputs and outputs of a run whose shapes are all known beforehand, and what executes it."""
 
 
@@ -53,26 +52,18 @@ class Runner:
         self._shortcut: _Shortcut | None = None
 
     def run(self, inputs: Tensors, out: Tensors = None, loop_seconds: float | None = None) -> Outputs:
-        """Inputs just like the previous run's take a shortcut, on which each call and loop counts."""
-        if self._shortcut is None or out is not None:
+        shortcut = self._shortcut
+        if shortcut is None or (arrays := ready_arrays(inputs, shortcut[0], READABLE)) is None:
             return self._run_checked(inputs, out, loop_seconds)
-        expected, results, execute = self._shortcut
-        kind = type(inputs)
-        if kind is ndarray:
-            arrays = [inputs]
-        elif kind is list or kind is tuple:
-            arrays = inputs
-        elif kind is dict and len(inputs) == len(expected):
-            arrays = []
-            for name, _, _ in expected:
-                arrays.append(inputs.get(name))
+        _, results, execute = shortcut
+        if out is None:
+            outputs = {}
+            for name, shape, dtype in results:
+                outputs[name] = empty(shape, dtype)
+        elif ready := ready_outputs(out, results, arrays):
+            outputs = ready
         else:
             return self._run_checked(inputs, out, loop_seconds)
-        if not _are_like(arrays, expected):
-            return self._run_checked(inputs, out, loop_seconds)
-        outputs = {}
-        for name, shape, dtype in results:
-            outputs[name] = empty(shape, dtype)
         if self._state_names:
             self._state.step_in_place(self._state_names, execute, arrays, outputs.values())
         else:
@@ -86,7 +77,7 @@ class Runner:
             outputs = self._compute(arrays, targets, self._clock if loop_seconds is None else LoopClock(loop_seconds))
         else:
             _, results, execute = shortcut
-            outputs = _destinations(results, targets, arrays)
+            outputs = destinations(results, targets, arrays)
             self._call(execute, arrays, list(outputs.values()))()
         for name, target in targets.items():
             if outputs[name] is not target:
@@ -95,14 +86,13 @@ class Runner:
 
     def bind(self, inputs: Tensors, out: Tensors) -> tuple[Callable[[], object], Outputs] | None:
         """A call that runs on the caller's own memory with no further check, if the arrays allow one."""
-        given = in_order(inputs, self.inputs, "input")
-        arrays, targets = self._readable(inputs), self._writable(out)
-        shortcut = self._find_shortcut([array.shape for array in arrays])
-        if shortcut is None or any(array is not original for array, original in zip(arrays, given, strict=True)):
+        targets = self._writable(out)
+        shortcut = self._find_shortcut([array.shape for array in self._readable(inputs)])
+        if shortcut is None:
             return None
-        _, results, execute = shortcut
-        outputs = _destinations(results, targets, arrays)
-        if any(array is not targets.get(name) for name, array in outputs.items()):
+        expected, results, execute = shortcut
+        arrays = ready_arrays(inputs, expected, READABLE)
+        if arrays is None or (outputs := ready_outputs(targets, results, arrays)) is None:
             return None
         # Views keep their shape and dtype whatever the caller does to the originals.
         return self._call(execute, [a.view() for a in arrays], [a.view() for a in outputs.values()]), outputs
@@ -132,6 +122,7 @@ class Runner:
         shortcut = self._shortcut
         if shortcut and [shape for _, shape, _ in shortcut[0]] == shapes:
             return shortcut
+        self._shortcut = None
         if self._state_shapes is None:
             return None
         route = self._route([*shapes, *self._state_shapes])
@@ -180,33 +171,3 @@ class Runner:
         if self._recent is None:
             self.prepare_usual(free_size=1)
         return self._recent.plans() if self._recent else []
-
-
-def _are_like(arrays: Sequence[Array], slots: Sequence[_Slot]) -> bool:
-    if len(arrays) != len(slots):
-        return False
-    position = 0  # Counting by hand takes half the time of `zip` or `enumerate`.
-    for _, shape, dtype in slots:
-        array = arrays[position]
-        if type(array) is not ndarray or array.shape != shape or array.dtype != dtype:
-            return False
-        if array.flags.num & NATIVE_LAYOUT != NATIVE_LAYOUT:
-            return False
-        position += 1  # noqa: SIM113
-    return True
-
-
-def _destinations(results: Sequence[_Slot], targets: Outputs, inputs: Sequence[Array]) -> Outputs:
-    """The caller's arrays where a backend can safely write straight into them, and otherwise new ones."""
-    taken = list(inputs)
-    outputs = {}
-    for name, shape, dtype in results:
-        target = targets.get(name)
-        if target is not None:
-            require_room(target, name, shape)
-            if _are_like([target], [(name, shape, dtype)]) and not any(may_share_memory(target, a) for a in taken):
-                outputs[name] = target
-                taken.append(target)
-                continue
-        outputs[name] = empty(shape, dtype)
-    return outputs

@@ -18,7 +18,6 @@ from neurun.runtime.backends import Options
 from neurun.runtime.engine import Engine, Recipe
 from neurun.runtime.forking import Workers
 from neurun.runtime.interface import Dimensions
-from neurun.runtime.interface import TensorInfo as TensorInfo
 from neurun.runtime.messages import quoted
 from neurun.runtime.pinning import read_placement
 from neurun.runtime.runner import Outputs, Runner

@@ -15,7 +15,7 @@ from neurun.runtime.messages import choose_from, quoted
 Tensors = Any
 """One tensor, a sequence in the model's order, or a mapping by name."""
 
-NATIVE_LAYOUT = 0x101
+READABLE = 0x101
 """NumPy's flags for C-contiguous and aligned."""
 
 
@@ -66,7 +66,7 @@ def _first_leaf(item: Any) -> tuple[int, Any]:
 
 def readable(given: Any, info: TensorInfo, role: str = "input") -> Array:
     """The same numbers, C-contiguous, aligned and of the right dtype: the array itself where it is all that."""
-    if type(given) is np.ndarray and given.dtype == info.dtype and given.flags.num & NATIVE_LAYOUT == NATIVE_LAYOUT:
+    if type(given) is np.ndarray and given.dtype == info.dtype and given.flags.num & READABLE == READABLE:
         return given
     where = f"{role} {info.name!r}"
     array = _as_array(given, where)

@@ -82,13 +82,10 @@ class Index:
         return whole, self - whole * n
 
     def clipped(self, extent: int) -> Index:
-        """The nearest index inside `extent`, with the same alignment where the extent shares it."""
-        if self.low >= 0 and self.high < extent:
+        """This, or the last index below `extent`."""
+        if self.high < extent:
             return self
-        unit = math.gcd(self.alignment, extent)
-        steps, last = self // unit, extent // unit - 1
-        text = f"min((int)({steps}), {last})" if self.low >= 0 else f"clamp((int)({steps}), 0, {last})"
-        return Index.of(text, 0, last) * unit
+        return Index.of(f"min((int)({self}), {extent - 1})", min(self.low, extent - 1), extent - 1)
 
     def inside(self, extent: int) -> str:
         """The condition that this lies from 0 up to `extent`."""

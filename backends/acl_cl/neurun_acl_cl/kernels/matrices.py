@@ -77,7 +77,7 @@ class Words:
         lanes, step = code.variables(self.sums.dtype, 0, 4), math.gcd(m.columns, 4) if m.depth_major else 1
         with code.when(word.inside(m.depth)):
             for start in range(0, 4, step):
-                column = (vector * 4 + start).clipped(m.columns)
+                column = ((vector * 4 + start) // step).clipped(m.columns // step) * step
                 index = word * m.columns + column if m.depth_major else column * m.depth + word
                 index += m.matrix(batch) * (m.depth * m.columns)
                 weights = self.sums.read_weights(code, index, m.channel(batch) + column, step)

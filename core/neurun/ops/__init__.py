@@ -3,6 +3,7 @@
 from neurun.ops.checks import RELU, RELU1, RELU6
 from neurun.ops.control import If, While
 from neurun.ops.elementwise import Binary, Clamp, Convert, Elementwise, Select, Unary
+from neurun.ops.fixed_point import FixedPointActivation
 from neurun.ops.indexing import Gather, GatherND, ScatterND, UpdateSlice
 from neurun.ops.movement import Broadcast, Concat, Pad, Reinterpret, Reshape, Slice, Transpose
 from neurun.ops.products import FullyConnected, MatMul, Product
@@ -25,8 +26,8 @@ from neurun.ops.windows import (
 
 __all__ = [
     "RELU", "RELU1", "RELU6", "ArgReduce", "AvgPool2D", "Binary", "Broadcast", "Clamp", "Concat", "Conv2D", "Convert",
-    "CumSum", "DepthwiseConv2D", "Elementwise", "Fingerprint", "FullyConnected", "Gather", "GatherND", "If",
-    "L2Pool2D", "LayerNorm", "MatMul", "MaxPool2D", "NonMaxSuppression", "Pad", "Pool2D", "Product",
+    "CumSum", "DepthwiseConv2D", "Elementwise", "Fingerprint", "FixedPointActivation", "FullyConnected", "Gather",
+    "GatherND", "If", "L2Pool2D", "LayerNorm", "MatMul", "MaxPool2D", "NonMaxSuppression", "Pad", "Pool2D", "Product",
     "RandomWords", "RealFFT", "Reduce", "RegionPool", "Reinterpret", "Reshape", "Resize", "RoiAlign", "RoiMaxPool",
     "ScatterND", "Select", "Slice", "SoftSuppression", "Softmax", "TopK", "Transpose", "TransposeConv", "Unary",
     "UpdateSlice", "While", "Windowed",

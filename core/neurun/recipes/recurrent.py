@@ -16,6 +16,7 @@ from neurun.formulas.functions import BinaryFunction
 from neurun.ir.types import ElementType, Quantization, quantized
 from neurun.ir.value import Value, constant
 from neurun.recipes.basic import binary, convert, reinterpret, reshape, stored, unary
+from neurun.recipes.integer_norm import integer_layer_norm
 from neurun.recipes.shapes import concat, split
 
 Activation = Callable[[Value], Value]
@@ -271,29 +272,22 @@ class _IntegerCells(_Cells):
         return reinterpret(weights, ElementType(weights.dtype, _for_gate(gate, weights)))
 
     def normalize(self, total: Value, norm: Value, bias: Value | None) -> Value:
-        """In integers throughout, with ten more fractional bits inside."""
-        add_up = ops.Reduce(function="sum", axes=(1,), keep_dims=True)
-        x = convert(stored(total), "int64")
-        mean = add_up(x) * 1024 / self.units
-        variance = (add_up(x * x) * (1 << 20) / self.units - mean * mean) / (1 << 20)
-        deviation = _integer_root(binary("max", variance, 1) * (1 << 30))
-        result = _rounded_ratio((x * 1024 - mean) * (1 << 15), deviation) * convert(stored(norm), "int64")
-        if bias is not None:
-            result = result + convert(stored(bias), "int64")
-        steps = convert(_rounded_ratio(result, constant(1024, "int64")), "int32")
-        return convert(reinterpret(steps, quantized("int32", norm.element.scale)), _GATE_INPUT)
+        return integer_layer_norm(total, norm, bias, _GATE_INPUT)
 
     def squash(self, x: Value) -> Value:
-        return ops.Unary(function="sigmoid", output=_GATE_OUTPUT)(x)
+        return ops.FixedPointActivation(function="sigmoid", integer_bits=3)(x)
 
     def complement(self, x: Value) -> Value:
         return constant(32767, _GATE_OUTPUT) - x
 
     def candidate(self, x: Value) -> Value:
-        return ops.Unary(function="tanh", output=_GATE_OUTPUT)(x)
+        return ops.FixedPointActivation(function="tanh", integer_bits=3)(x)
 
     def exposed(self, cell: Value) -> Value:
-        return self.candidate(cell)
+        bits = 15 + round(math.log2(cell.element.scale))
+        if 0 <= bits <= 6 and math.isclose(cell.element.scale, 2.0 ** (bits - 15), rel_tol=1e-3):
+            return ops.FixedPointActivation(function="tanh", integer_bits=bits)(cell)
+        return ops.Unary(function="tanh", output=_GATE_OUTPUT)(cell)
 
 
 def _for_gate(gate: Gate, weights: Value) -> Quantization:
@@ -315,17 +309,6 @@ def _clip(limit: float) -> tuple[float, float] | None:
 def _steps(x: Value) -> Value:
     plain = convert(stored(x), "int32")
     return plain - x.element.zero_point if x.element.zero_point else plain
-
-
-def _integer_root(n: Value) -> Value:
-    """floor(sqrt(n)), whichever way the device rounds the first guess."""
-    guess = convert(unary("sqrt", convert(n, "float32")), "int64")
-    root = (guess + n / guess) / 2
-    return root - convert(binary("greater", root * root, n), "int64")
-
-
-def _rounded_ratio(a: Value, b: Value) -> Value:
-    return (a + unary("sign", a) * (b / 2)) / b
 
 
 def _require_shape(what: str, x: Value | None, shape: Sequence[int]) -> None:

@@ -43,5 +43,10 @@ def soft_suppression(draw: Draw) -> Iterator[Case]:
     )
     yield Case("cut_off", op.replace(kernel="gaussian", cutoff=0.5).apply(*inputs), [[0, 2, 0], [0.9, 0.7, 0], 2])
     yield Case("one_for_each_image", op.replace(kernel="linear", limit=1).apply(*inputs), [[0, 2, 0], [0.9, 0.7, 0], 2])
+    yield Case(
+        "tolerant", op.replace(iou_threshold=0.6, score_threshold=0.75).apply(*inputs), [[0, 1, 0], [0.9, 0.8, 0], 2]
+    )
+    narrow = op.replace(kernel="gaussian", sigma=0.25)
+    yield Case("narrow", narrow.apply(*inputs), [[0, 1, 2], [0.9, 0.8 * math.exp(-1), 0.7], 3])
     nothing = draw.input((0, 2, 4)), draw.input((0, 2)), draw.input((0,), "int32")
     yield Case("no_boxes", op.apply(*nothing), [[], [], 0])

@@ -1,0 +1,1 @@
+"""Android's conformance vectors, as JSON records."""

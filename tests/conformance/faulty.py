@@ -151,6 +151,18 @@ class KeepsFedWeights(Honest):
         return on_cpu(op, node, (x, vars(self).setdefault("packed", weights.copy()), *bias))
 
 
+class PacksConstantsInPlace(Honest):
+    """Before `cpu` has seen them, so that the two agree."""
+
+    accepts = ops.MatMul
+    symptom = "changed the model's constant"
+
+    def claim(self, node):
+        if node.inputs[-1].data is not None and isinstance(node.op, self.accepts):
+            node.inputs[-1].data[...] = np.flip(node.inputs[-1].data).copy()
+        return super().claim(node)
+
+
 class Wobbles(Honest):
     """By far less than the tolerance."""
 
@@ -298,6 +310,12 @@ class OneStepOff(Honest):
         return result ^ 1 if node.outputs[0].quantization else result
 
 
+class Chatters(Honest):
+    def claim(self, node):
+        print("claiming", node)
+        return super().claim(node)
+
+
 class DeclinesEverything(Honest):
     accepts = ()
 
@@ -311,6 +329,7 @@ WRONG = [
     SwapsPadding, PadsTransposeConvFromTheInput, DropsActivation, IgnoresZeroPoint, UsesTheFirstChannelsScale,
     SkipsTailChannels, RepeatsTheFirstImage, PadsMaxPoolWithZeros, CountsPaddingInAverages, LosesNaN,
     ComputesInHalfPrecision, BreaksTiesBackwards, ClampsIndices, OverwritesInput, AddsToOutput, KeepsFedWeights,
+    PacksConstantsInPlace,
     Wobbles, FailsOnEmptyTensors, ClaimsThenRefuses, FusesAwayAnOutput, OverwritesInputInItsOwnMemory,
 ]  # fmt: skip
 CRASHING = [WritesPastTheEnd, ReadsPastTheEnd, ReadsBeforeTheStart, DirectStepWritesPastTheEnd, Segfaults, Exits]

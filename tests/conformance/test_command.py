@@ -48,6 +48,13 @@ def test_reports_in_files(conformance, tmp_path):
     assert "| Conv2D | 1/2, 1 wrong | 1/1 | 1/1 |\n| Softmax | 0/1 |  |  |" in table
 
 
+def test_what_a_backend_prints_stays_out_of_the_report(cli, monkeypatch):
+    monkeypatch.setitem(installed().backends, "faulty", faulty.Chatters)
+    outcome = cli("conformance", "--backend", "faulty", "--case", DROPPED, "--json")
+    assert outcome.json["succeeded"]
+    assert "claiming" in outcome.stderr
+
+
 def test_declining_everything_is_not_success(conformance):
     outcome = conformance(faulty.DeclinesEverything, *SOME)
     assert outcome.status == 1

@@ -1,3 +1,4 @@
+import copy
 import re
 
 import pytest
@@ -26,7 +27,8 @@ def test_the_base_of_the_faulty_backends_is_right():
 
 @pytest.mark.parametrize("backend", faulty.WRONG)
 def test_a_fault_is_caught(backend):
-    result = first_failure(Subject(backend).judge, backend)
+    # On copies, since a fault may damage the case.
+    result = first_failure(lambda case: Subject(backend).judge(copy.deepcopy(case)), backend)
     assert result.status is Status.WRONG
     assert re.search(backend.symptom, result.detail), result.detail
 

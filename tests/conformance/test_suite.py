@@ -1,4 +1,5 @@
 import inspect
+import itertools
 import pickle
 from collections import Counter
 
@@ -6,7 +7,8 @@ import numpy as np
 import pytest
 
 from neurun import ops
-from neurun.conformance import Tolerance, all_cases, select
+from neurun.conformance import Draw, Tolerance, all_cases, select
+from neurun.errors import Invalid
 from neurun.formulas.functions import BINARY, UNARY
 from neurun.plugin import Operation
 from tests.environment import ROOT
@@ -31,6 +33,17 @@ def test_every_parameter_leaves_its_default_in_some_case(kind):
     used = [case.graph.nodes[0].op for case in cases_of(kind)]
     fields = kind.model_fields
     assert not [name for name in fields if all(getattr(op, name) == fields[name].default for op in used)]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in OPERATIONS if kind not in (ops.If, ops.While)])
+def test_every_element_type_that_an_operation_accepts_has_a_case(kind):
+    cases, draw = cases_of(kind), Draw("")
+    uncovered = {case.dtype for case in CASES} - {case.dtype for case in cases}
+    for case, dtype in itertools.product(cases, uncovered):
+        (node,) = case.graph.nodes
+        old, new = node.inputs[kind is ops.Select].element, draw.element(dtype)
+        with pytest.raises(Invalid):
+            node.op.infer(*(x.type.with_element(new) if x.element == old else x.type for x in node.inputs))
 
 
 def test_every_elementwise_function_has_a_case():

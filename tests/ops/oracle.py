@@ -299,7 +299,7 @@ def _(op: ops.TopK, node, x):
 def _(op: ops.CumSum, node, x):
     def sums(row):
         cuts = [slice(i + op.exclusive, None) if op.reverse else slice(i + 1 - op.exclusive) for i in range(len(row))]
-        return np.array([row[cut].sum() for cut in cuts], x.dtype)
+        return np.array([row[cut].sum() for cut in cuts]).astype(x.dtype)
 
     return np.apply_along_axis(sums, op.axis, x)
 
@@ -339,7 +339,7 @@ def _position(op, axis, extent, i):
 def _(op: ops.Resize, node, x):
     rows, columns = ([_position(op, axis, x.shape[1 + axis], i) for i in range(op.size[axis])] for axis in (0, 1))
     grid = np.meshgrid(range(x.shape[0]), rows, columns, range(x.shape[3]), indexing="ij")
-    return ndimage.map_coordinates(x.astype(float), grid, order=int(op.mode == "bilinear"), mode="nearest")
+    return ndimage.map_coordinates(x * 1.0, grid, order=int(op.mode == "bilinear"), mode="nearest")
 
 
 @meaning.register

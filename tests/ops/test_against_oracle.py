@@ -49,5 +49,7 @@ def test_cpu_agrees_with_the_definition(case):
         elif isinstance(node.op, ops.Product) and node.inputs[0].quantization:
             unit = node.inputs[0].quantization.scale * np.array(node.inputs[1].quantization.scales)
             np.testing.assert_allclose(got * unit, wanted, atol=1e-9)
+        elif isinstance(node.op, ops.Product):
+            np.testing.assert_array_equal(got, wanted.astype(np.int64).astype(got.dtype))
         else:
             np.testing.assert_array_equal(got, wanted)

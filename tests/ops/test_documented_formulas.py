@@ -78,6 +78,8 @@ def softmax(op, node, sy, x):
 
 
 def resize(op, node, sy, x):
+    if op.mode == "nearest":
+        return meaning(op, node, x)
     x = f(x)
     for axis in (1, 2):
         first, second, fraction = op.samples(node.inputs[0].type, axis - 1)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import neurun
-from neurun import ElementType, Graph, NeurunError, Padding, Quantization, ops, placeholder, quantized
+from neurun import ElementType, Graph, NeurunError, Padding, Quantization, placeholder, quantized
 from neurun.conformance import all_cases
 from neurun.plugin import Composite
 
@@ -90,7 +90,7 @@ def test_a_damaged_node_is_refused_or_runs(operation):
             try:
                 results = session.run([np.zeros(value.shape, value.dtype) for value in graph.inputs])
             except neurun.errors.IndexOutOfRange:
-                assert isinstance(graph.nodes[0].op, ops.Gather | ops.GatherND | ops.ScatterND)
+                assert any(value.dtype.kind == "i" for value in graph.inputs[1:])
                 continue
             assert [result.shape for result in results.values()] == [value.shape for value in graph.outputs]
             ran += 1

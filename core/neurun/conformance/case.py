@@ -63,6 +63,15 @@ class Case:
         return "\n".join(lines)
 
     def run(self, subject: Subject) -> bool | None:
+        constants = [x for node in self.graph.nodes for x in node.inputs if x.data is not None]
+        originals = [x.known().tobytes() for x in constants]
+        exact = self._run(subject)
+        for value, original in zip(constants, originals, strict=True):
+            if value.known().tobytes() != original:
+                raise Wrong(f"the backend changed the model's constant {value}")
+        return exact
+
+    def _run(self, subject: Subject) -> bool | None:
         session = subject.session(self.graph)
         if self.raises:
             with subject.guarding(Side.END), suppress(self.raises):

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import multiprocessing
+import os
+import resource
 import signal
+import sys
 import time
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -83,8 +87,13 @@ def _fate(process: BaseProcess) -> str:
 
 
 def _serve(subject: Subject, connection: Connection) -> None:
-    # Ctrl-C is the parent's to handle.
+    # Ctrl-C, standard output and the warnings about plugins are the parent's.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    logging.getLogger("neurun").setLevel(logging.ERROR)
+    # A backend may crash on a thousand cases, or start processes of its own, which a daemon may not.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    multiprocessing.current_process().daemon = False
     try:
         subject.require_available()
     except NeurunError as error:

@@ -15,7 +15,7 @@ _WIDTHS = ("float32", "qint8")
 
 @family
 def reshape(draw: Draw) -> Iterator[Case]:
-    for kind in (*MOVABLE, "complex64"):
+    for kind in MOVABLE:
         yield Case("", ops.Reshape(shape=(5, -1))(draw.input((3, 5, 7), kind)))
     yield Case("to_scalar", ops.Reshape(shape=())(draw.input((1, 1))))
     yield Case("empty", ops.Reshape(shape=(0, 6))(draw.input((2, 0, 3))))

@@ -6,7 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
+from neurun import ops
 from neurun.compiler.derived import derive
+from neurun.compiler.validator import check_size
 from neurun.ir.graph import Node
 from neurun.ir.types import Array
 from neurun.ir.value import Value
@@ -37,11 +39,14 @@ class Folder:
         self._reference, self._limits = reference, limits
 
     def __call__(self, node: Node) -> tuple[Value, ...] | None:
-        if any(value.data is None for value in node.inputs) or not (evaluate := self._reference(node)):
+        arrays = [value.data for value in node.inputs if value.data is not None]
+        if len(arrays) < len(node.inputs):
             return None
-        arrays = [value.known() for value in node.inputs]
+        evaluate = _view if type(node.op) in (ops.Reshape, ops.Reinterpret) else self._reference(node)
+        if evaluate is None:
+            return None
         for value in node.outputs:
-            self._limits.check("tensor_bytes", value.type.nbytes, f"the size in bytes of {value}")
+            check_size(value, self._limits)
 
         def compute() -> list[Array]:
             return [np.asarray(result, order="C") for result in evaluate(node, arrays)]
@@ -51,4 +56,10 @@ class Folder:
         else:
             recipe = (node.op, *(value.element for value in node.inputs))
             results = [derive(recipe, arrays, lambda: compute()[0])]
-        return tuple(Value(value.type, value.name, array) for value, array in zip(node.outputs, results, strict=True))
+        return tuple([Value(v.type, v.name, array) for v, array in zip(node.outputs, results, strict=True)])
+
+
+def _view(node: Node, arrays: Sequence[Array]) -> Sequence[Array]:
+    """Weights need no copy to take another shape or type."""
+    (y,) = node.outputs
+    return [np.require(arrays[0].reshape(-1).view(y.dtype).reshape(y.shape), requirements="A")]

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from neurun.compiler.folding import Fold as Fold
+from neurun.compiler.folding import Fold
+from neurun.compiler.validator import check_size
 from neurun.errors import Invalid, NeurunError
 from neurun.ir.graph import Graph, Node, nodes_between
 from neurun.ir.operation import Composite, as_values
@@ -21,18 +22,28 @@ class PendingLoop(NamedTuple):
     outputs: tuple[Value, ...]
 
 
+class Step(NamedTuple):
+    """A concrete node, and its outputs or the constants that they folded to."""
+
+    node: Node
+    results: tuple[Value, ...]
+
+
 @dataclass(frozen=True)
 class Specialized:
     """`head` is concrete. Without a `tail`, its outputs are the graph's.
 
     Otherwise the `loops` run on its outputs, and the tail takes its outputs followed by the loops'. The tail
     must be specialized in turn, with the contents of the inputs at the positions `needed` as constants.
+
+    `steps` records how the head came about, the work on constants included.
     """
 
     head: Graph
     loops: tuple[PendingLoop, ...] = ()
     tail: Graph | None = None
     needed: tuple[int, ...] = ()
+    steps: Sequence[Step] = ()
 
 
 class _Alias(NamedTuple):
@@ -55,6 +66,7 @@ class _Specializer:
         # Concrete values that something waiting reads, and whether it needs their contents.
         self._frontier: dict[Value, bool] = {}
         self._loops: list[PendingLoop] = []
+        self._steps: list[Step] = []
         self._pending: list[Node | _Alias] = []
 
     def run(self, graph: Graph, inputs: Sequence[Value]) -> Specialized:
@@ -74,7 +86,7 @@ class _Specializer:
         fed = [value for value in inputs if value.data is None]
         outputs = self._copied(graph.outputs)
         if all(map(self._is_concrete, outputs)):
-            return Specialized(Graph(fed, outputs))
+            return Specialized(Graph(fed, outputs), steps=self._steps)
         self._cross(outputs)
         crossing = list(self._frontier)
         tail = Graph([*crossing, *(value for loop in self._loops for value in loop.outputs)], outputs)
@@ -106,9 +118,13 @@ class _Specializer:
         else:
             copy = _reapplied(node, inputs)
             results = self._fold(copy) or copy.outputs
+            for value in results:
+                # Before any lowering makes a table as long as one of its axes.
+                check_size(value, self._limits)
+            self._steps.append(Step(copy, results))
             self._concrete.update(results)
             self._copies.update(zip(node.outputs, results, strict=True))
-            self._limits.check("nodes", len(self._concrete), "the number of nodes")
+            self._limits.check("nodes", len(self._steps), "the number of nodes")
 
     def _postpone(self, node: Node, inputs: Sequence[Value]) -> None:
         self._cross(inputs)

@@ -8,10 +8,17 @@ from typing import Any
 from neurun.backend import annotated_operations
 from neurun.errors import Invalid, NeurunError
 from neurun.ir.graph import Graph, Node
+from neurun.ir.value import Value
 from neurun.limits import Limits
 
 Rule = Callable[[Any, Node], None]
 """`rule(op, node)` raises Invalid to refuse a node. The annotation of `op` says which operations it checks."""
+
+
+def check_size(value: Value, limits: Limits) -> None:
+    # Describing a value takes far longer than the comparison.
+    if value.type.nbytes > limits.tensor_bytes:
+        limits.check("tensor_bytes", value.type.nbytes, f"the size in bytes of {value}")
 
 
 class OperationValidator:
@@ -35,8 +42,7 @@ class OperationValidator:
                 raise Invalid(f"the shape of {value} is unknown")
             if value.data is not None and (value.data.shape, value.data.dtype) != (value.shape, value.dtype):
                 raise Invalid(f"the data of {value} is {value.data.dtype}{list(value.data.shape)}")
-            if value.type.nbytes > self._limits.tensor_bytes:
-                self._limits.check("tensor_bytes", value.type.nbytes, f"the size in bytes of {value}")
+            check_size(value, self._limits)
         inferred = node.op.output_types([value.type for value in node.inputs])
         if inferred != tuple([value.type for value in node.outputs]):
             raise Invalid(f"it gives {list(inferred)}, not {[value.type for value in node.outputs]}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from neurun import Graph, Limits, Session, State, TensorType, Value, constant, ops
 from neurun.errors import InputError, Invalid, NeurunError
-from neurun.plugin import Array, Shape, defer, unique_names
+from neurun.plugin import Array, defer, unique_names
 from neurun_tflite.records import Model, Operator, Subgraph, Use
 from neurun_tflite.support import lowerings_for
 from neurun_tflite.tensors import contents_of, type_of
@@ -52,14 +52,10 @@ class Importer:
             tensors=graph.tensors,
         )
 
-    def graph(
-        self, index: int, outputs: Mapping[str, int] | None = None, shapes: Mapping[int, Shape] | None = None
-    ) -> Graph:
-        """A subgraph as a whole model. `outputs` and `shapes` (of inputs) refer to tensors by index."""
+    def graph(self, index: int, outputs: Mapping[str, int] | None = None) -> Graph:
+        """A subgraph as a whole model. `outputs` replace its own, and refer to tensors by index."""
         subgraph = self.model.subgraphs[index]
         scope = Scope(self, index, depth=0)
-        for position, shape in (shapes or {}).items():
-            scope.tensor(position).type = scope.tensor(position).type.with_shape(*shape)
         scope.run()
         if outputs is None:
             names = unique_names([subgraph.names[i] for i in subgraph.outputs], "output")
@@ -79,8 +75,8 @@ class Importer:
         if initial is None:
             self.limits.check("tensor_bytes", abs(value.type.nbytes), f"the size in bytes of variable {name!r}")
             initial = np.full([abs(size) for size in value.shape], value.element.zero_point, value.dtype)
-        if not initial.dtype == value.dtype == update.dtype:
-            raise Invalid(f"variable {name!r} is given values of different types")
+        if not initial.shape == value.shape == update.shape:
+            value.type = TensorType(value.element, None)
         return State(value, update, initial)
 
     def called(self, index: int, arguments: Sequence[Operand], depth: int) -> Scope:
@@ -109,7 +105,7 @@ class Scope:
     """One subgraph being imported. `entering` and `variables` hold each variable's first and latest value."""
 
     def __init__(self, importer: Importer, index: int, depth: int, handles: Mapping[int, Handle] | None = None) -> None:
-        self._importer, self._index, self._depth = importer, index, depth
+        self._importer, self._depth = importer, depth
         self._subgraph: Subgraph = importer.model.subgraphs[index]
         self.operands: dict[int, Operand] = dict(handles or {})
         self.entering: dict[str, Value] = {}
@@ -138,7 +134,7 @@ class Scope:
         if index not in self.operands:
             tensor = self._subgraph.tensors[index]
             if tensor.is_variable:
-                return self._read(self._variable_name(index), self._type(index).with_shape(*tensor.shape))
+                return self._read(self._subgraph.variable_name(index), self._type(index).with_shape(*tensor.shape))
             self.operands[index] = self._constant(index)
         return self.operands[index]
 
@@ -156,9 +152,6 @@ class Scope:
         if tensor.data is None and tensor.sparsity is None and 0 not in tensor.shape:
             raise Invalid(f"tensor {name!r} is read before anything is written to it")
         return constant(contents_of(tensor, self._importer.limits), type.element, name)
-
-    def _variable_name(self, index: int) -> str:
-        return self._subgraph.names[index] + (f"@{self._index}" if self._index else "")
 
     def _read(self, variable: str, type: TensorType) -> Value:
         if variable not in self.variables:
@@ -198,7 +191,7 @@ class Scope:
         name = self._subgraph.names[operator.outputs[0]]
         updated = [self._mutated_variable(operator.inputs[position]) for position in lowering.mutates]
         if lowering.own_state:
-            updated.append(self._variable_name(operator.outputs[0]) + "/state")
+            updated.append(self._subgraph.variable_name(operator.outputs[0]) + "/state")
             initial = self._importer.initial.setdefault(updated[-1], lowering.own_state(operator.options))
             inputs.append(self._read(updated[-1], TensorType(initial.dtype, initial.shape)))
         use = self._use(operator, [self.variables[variable].type for variable in updated])
@@ -209,7 +202,7 @@ class Scope:
     def _mutated_variable(self, index: int | None) -> str:
         if index is None or not self._subgraph.tensors[index].is_variable or index in self.operands:
             raise Invalid("its state must be a variable tensor")
-        return self._variable_name(index)
+        return self._subgraph.variable_name(index)
 
     def _use(self, operator: Operator, states: Sequence[TensorType]) -> Use:
         tensors, subgraphs = self._subgraph.tensors, self._importer.model.subgraphs

@@ -15,9 +15,14 @@ class TfliteLoader:
 
     def load(self, file: ModelFile) -> Graph:
         from neurun_tflite.importer import Importer
-        from neurun_tflite.reader import read_model
+        from neurun_tflite.reader import parse
 
-        return Importer(read_model(file.data, file.limits), file.limits).signature_graph(file.signature)
+        return Importer(parse(file.data, file.limits), file.limits).signature_graph(file.signature)
+
+    def signatures(self, file: ModelFile) -> list[str]:
+        from neurun_tflite.reader import parse
+
+        return list(parse(file.data, file.limits).signatures)
 
 
 @hookimpl

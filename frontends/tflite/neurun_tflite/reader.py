@@ -45,7 +45,7 @@ _CALLED_SUBGRAPHS = {
 }
 
 
-def read_model(data: bytes, limits: Limits) -> Model:
+def parse(data: bytes, limits: Limits) -> Model:
     try:
         return _Reader(data, limits).model()
     except (struct.error, IndexError, TypeError, ValueError, OverflowError) as error:
@@ -131,7 +131,7 @@ class _Reader:
 
     def model(self) -> Model:
         root = self._root
-        subgraphs = self._each(root.Subgraphs, root.SubgraphsLength(), self._subgraph)
+        subgraphs = tuple([self._subgraph(index) for index in range(root.SubgraphsLength())])
         if not subgraphs:
             raise _damaged("it has no subgraph")
         signatures = self._each(root.SignatureDefs, root.SignatureDefsLength(), lambda s: self._signature(s, subgraphs))
@@ -162,7 +162,8 @@ class _Reader:
             return _text(code.CustomCode()), True
         return _OPERATORS.get(number, f"builtin operator {number}"), False
 
-    def _subgraph(self, subgraph: Any) -> Subgraph:
+    def _subgraph(self, index: int) -> Subgraph:
+        subgraph = self._root.Subgraphs(index)
         self._limits.check("nodes", subgraph.OperatorsLength(), "the number of operators")
         tensors = self._each(subgraph.Tensors, subgraph.TensorsLength(), self._tensor)
         count = len(tensors)
@@ -172,7 +173,7 @@ class _Reader:
         self._spend(len(inputs) + len(outputs))
         if len(set(inputs)) < len(inputs):
             raise _damaged("it lists an input twice")
-        return Subgraph(tensors, operators, inputs, outputs)
+        return Subgraph(index, tensors, operators, inputs, outputs)
 
     def _tensor(self, tensor: Any) -> Tensor:
         name, shape = _text(tensor.Name()), _integers(tensor.ShapeAsNumpy())

@@ -66,6 +66,7 @@ class Operator(NamedTuple):
 
 @dataclass(frozen=True)
 class Subgraph:
+    index: int
     tensors: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
     inputs: tuple[int, ...]
@@ -75,6 +76,10 @@ class Subgraph:
     def names(self) -> tuple[str, ...]:
         """A distinct name for each tensor."""
         return unique_names([tensor.name for tensor in self.tensors], "tensor")
+
+    def variable_name(self, tensor: int) -> str:
+        """Distinct among all subgraphs."""
+        return self.names[tensor] + (f"@{self.index}" if self.index else "")
 
 
 class Signature(NamedTuple):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from neurun import Value, ops
+import numpy as np
+
+from neurun import Value, constant, ops
 from neurun.errors import Invalid
+from neurun.plugin import Array
 from neurun.recipes import volumes
 from neurun.recipes.basic import transpose
 from neurun_tflite.operators.lowering import operator
@@ -13,6 +16,8 @@ from neurun_tflite.operators.operands import fused_clamp, integers, padding
 from neurun_tflite.operators.products import product_inputs
 from neurun_tflite.records import Use
 
+# Beyond this, float32 cannot tell positions apart.
+_LONGEST_SIDE = 1 << 24
 _POOLS = {"AVERAGE_POOL_2D": ops.AvgPool2D, "MAX_POOL_2D": ops.MaxPool2D, "L2_POOL_2D": ops.L2Pool2D}
 
 
@@ -81,26 +86,36 @@ def pool_2d(use: Use, x: Value) -> Value:
     return _POOLS[use.name](kernel=(use.options["FilterHeight"], use.options["FilterWidth"]), **_window(use))(x)
 
 
+def _resize(use: Use, size: Value, **parameters: Any) -> ops.Resize:
+    aligned, centered = use.options["AlignCorners"], use.options["HalfPixelCenters"]
+    height, width = integers(size, 2)
+    if max(height, width) > _LONGEST_SIDE:
+        raise Invalid(f"cannot resize to {height} by {width}")
+    coordinates: Any = "align_corners" if aligned else "half_pixel" if centered else "asymmetric"
+    return ops.Resize(size=(height, width), coordinates=coordinates, **parameters)
+
+
 @operator("RESIZE_BILINEAR")
 def resize_bilinear(use: Use, x: Value, size: Value) -> Value:
-    aligned, centered = use.options["AlignCorners"], use.options["HalfPixelCenters"]
-    if aligned and centered:
+    if use.options["AlignCorners"] and use.options["HalfPixelCenters"]:
         raise Invalid("align_corners and half_pixel_centers exclude each other")
-    height, width = integers(size, 2)
-    return ops.Resize(
-        size=(height, width),
-        mode="bilinear",
-        coordinates="align_corners" if aligned else "half_pixel" if centered else "asymmetric",
-    )(x)
+    return _resize(use, size, mode="bilinear")(x)
 
 
 @operator("RESIZE_NEAREST_NEIGHBOR")
 def resize_nearest_neighbor(use: Use, x: Value, size: Value) -> Value:
+    is_rounded = use.options["AlignCorners"] or use.options["HalfPixelCenters"]
+    op = _resize(use, size, mode="nearest", rounding="half_up" if is_rounded else "floor")
+    resized = op(x)
+    picks = [_nearest_sources(use, x.shape[1 + axis], op.size[axis]) for axis in (0, 1)]
+    if all(np.array_equal(picks[axis], op.samples(x.type, axis).first) for axis in (0, 1)):
+        return resized
+    return ops.Gather(axis=2)(ops.Gather(axis=1)(x, constant(picks[0])), constant(picks[1]))
+
+
+def _nearest_sources(use: Use, extent: int, size: int) -> Array:
+    """LiteRT finds positions in float32, which at some sizes picks the neighbour of the exact one."""
     aligned, centered = use.options["AlignCorners"], use.options["HalfPixelCenters"]
-    height, width = integers(size, 2)
-    return ops.Resize(
-        size=(height, width),
-        mode="nearest",
-        coordinates="align_corners" if aligned else "half_pixel" if centered else "asymmetric",
-        rounding="half_up" if aligned or centered else "floor",
-    )(x)
+    scale = np.float32((extent - 1) / (size - 1) if aligned and size > 1 else extent / size)
+    positions = ((np.arange(size, dtype=np.float32) + 0.5 * centered) * scale).astype(np.float64)
+    return np.asarray(np.minimum(np.floor(positions + 0.5 * aligned), extent - 1), np.int32)

@@ -91,7 +91,12 @@ def _moving_slice(x: Value, begin: Value, sizes: tuple[int, ...]) -> Value:
 
 @operator("STRIDED_SLICE")
 def strided_slice(use: Use, x: Value, begin: Value, end: Value, strides: Value) -> Value:
-    options, starts, stops = use.options, integers(begin), integers(end, begin.type.size)
+    options = use.options
+    if begin.data is None and (picked := _picked_axes(use, begin, strides)):
+        for axis in reversed(picked):
+            x = ops.Gather(axis=axis, wrap=True)(x, shapes.unstack(index(begin), 0)[axis])
+        return x
+    starts, stops = integers(begin), integers(end, begin.type.size)
     return shapes.strided_slice(
         x,
         starts,
@@ -103,6 +108,17 @@ def strided_slice(use: Use, x: Value, begin: Value, end: Value, strides: Value) 
         ellipsis_mask=options["EllipsisMask"],
         new_axis_mask=options["NewAxisMask"],
     )
+
+
+def _picked_axes(use: Use, begin: Value, strides: Value) -> list[int]:
+    """The axes that get one index each, in a slice such as x[:, i] that leaves the others whole; else none."""
+    options, count = use.options, begin.type.size
+    steps = integers(strides, count)
+    picked, whole = options["ShrinkAxisMask"], options["BeginMask"] & options["EndMask"]
+    is_plain = begin.rank == 1 and set(steps) == {1} and not (options["EllipsisMask"] or options["NewAxisMask"])
+    if not is_plain or picked & options["BeginMask"] or not all((picked | whole) >> axis & 1 for axis in range(count)):
+        return []
+    return [axis for axis in range(count) if picked >> axis & 1]
 
 
 @operator("REVERSE_V2")

@@ -1,0 +1,18 @@
+"""The .tflite frontend: a loader for `neurun.Session`, and an `Interpreter` that stands in for LiteRT's."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from neurun_tflite.interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
+
+__all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
+
+
+def __getattr__(name: str) -> Any:
+    # The plugin is imported at every start, and must not bring the parser with it.
+    if name in __all__:
+        return getattr(import_module("neurun_tflite.interpreter"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

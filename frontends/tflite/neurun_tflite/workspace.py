@@ -1,0 +1,186 @@
+"""One subgraph as the Interpreter shows it: tensors by index that keep their contents between runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from neurun import Graph, Session
+from neurun.errors import InputError
+from neurun.plugin import Array, Shape
+from neurun_tflite.importer import Importer
+from neurun_tflite.records import Subgraph
+from neurun_tflite.tensors import contents_of
+
+OpenSession = Callable[..., Session]
+
+
+class Workspace:
+    """Only inputs and outputs have memory at first.
+
+    Another tensor that is asked for is found by repeating the last run, and is an output from then on.
+    """
+
+    def __init__(self, subgraph: Subgraph, importer: Callable[[], Importer], open_session: OpenSession) -> None:
+        self.subgraph = subgraph
+        self._importer, self._open_session = importer, open_session
+        self._shapes = {i: self.subgraph.tensors[i].shape for i in self.subgraph.inputs}
+        self._kept = [i for i in dict.fromkeys(self.subgraph.outputs) if i not in self._shapes]
+        self._arrays: dict[int, Array] = {}
+        self._replayed: dict[int, Array] = {}
+        self._last_inputs: list[Array] | None = None
+        self.is_allocated = self.has_run = False
+        self._call: Callable[[], object] = self._bind_and_call
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self._importer().graph(self.subgraph.index)
+
+    @cached_property
+    def session(self) -> Session:
+        # Open shapes make each operator see what it is given, as in LiteRT, with no help for batches.
+        return self._open_session(self.graph, shapes=dict.fromkeys(self.graph.input_names))
+
+    def shape(self, index: int) -> Shape:
+        if index in self._shapes:
+            return self._shapes[index]
+        return self._arrays[index].shape if index in self._arrays else self.subgraph.tensors[index].shape
+
+    def computed_shapes(self) -> dict[int, Shape]:
+        """Those of the intermediate tensors, where resizing has made the file's wrong."""
+        if not self.is_allocated or all(self.subgraph.tensors[i].shape == shape for i, shape in self._shapes.items()):
+            return {}
+        with Session(self.graph, ["cpu"], shapes=dict.fromkeys(self.graph.input_names)) as session:
+            shapes = self._prepare(session, self._computed)
+        return {index: shape for index, shape in shapes.items() if shape is not None}
+
+    def resize(self, index: int, shape: Shape) -> None:
+        if shape != self._shapes[index]:
+            self._shapes[index] = shape
+            self._arrays.pop(index, None)
+            self.is_allocated = self.has_run = False
+
+    def keep_everything(self) -> None:
+        self._kept = list(dict.fromkeys([*self._kept, *self._computed]))
+
+    def allocate(self) -> None:
+        tensors, names = self.graph.tensors, self.subgraph.names
+        shapes = self._prepare(self.session, self._kept) | self._shapes
+        for index, shape in shapes.items():
+            if index not in self._shapes or index not in self._arrays:
+                self._arrays[index] = np.zeros(
+                    self.shape(index) if shape is None else shape, tensors[names[index]].dtype
+                )
+        self._call, self.is_allocated = self._bind_and_call, True
+
+    def run(self) -> None:
+        self._last_inputs, self.has_run = None, False
+        if self._replayed:
+            self._replayed = {}
+        self._call()
+        self.has_run = True
+
+    def read(self, index: int) -> Array:
+        """The tensor's own memory, or a read-only copy of a variable."""
+        tensor = self.subgraph.tensors[index]
+        if index in self._arrays:
+            return self._arrays[index]
+        if tensor.data is not None and index not in self._shapes:
+            return _read_only(contents_of(tensor, self._importer().limits))
+        if not self.is_allocated:
+            raise InputError(f"tensor {index} has no data yet", "call allocate_tensors() first")
+        if (variable := self._variables.get(index)) is not None:
+            return _read_only(self.session.state[variable])
+        if index not in self._computed:
+            raise InputError(f"tensor {index} ({tensor.name!r}) holds no data")
+        if not self.has_run:
+            raise InputError(f"tensor {index} has no data yet", "call invoke() first")
+        if index not in self._replayed:
+            # A program that asks for a second tensor probably wants many, and each choice needs compiling.
+            self._replayed = self._replay(self._computed if self._replayed else [*self._kept, index])
+        self._kept.append(index)
+        self._arrays[index], self._call = self._replayed[index], self._bind_and_call
+        return self._arrays[index]
+
+    def writable(self, index: int) -> Array:
+        """Like `read`, for a caller who may change what it gets."""
+        if self.has_run and self._last_inputs is None and index in self._shapes:
+            self._last_inputs = [self._arrays[i].copy() for i in self._shapes]
+        return self.read(index)
+
+    def write(self, index: int, value: Array) -> None:
+        if index not in self._arrays and not self.is_allocated:
+            raise InputError(f"tensor {index} is unallocated", "call allocate_tensors() first")
+        if index not in self._arrays and index not in self._variables:
+            raise InputError(f"tensor {index} is not an input, an output or a variable")
+        array = self.writable(index)
+        if (value.shape, value.dtype.type) != (array.shape, array.dtype.type):
+            raise InputError(
+                f"tensor {index} ({self.subgraph.tensors[index].name!r}) is {array.dtype}{list(array.shape)}, "
+                f"but got {value.dtype}{list(value.shape)}",
+                "convert the array with astype()" if value.shape == array.shape else "see resize_tensor_input()",
+            )
+        if index in self._arrays:
+            array[...] = value
+        else:
+            self._change_state({self._variables[index]: value})
+
+    def reset_variable_tensors(self) -> None:
+        initial = {state.value.name: state.initial for state in self.graph.states}
+        self._change_state({name: initial[name] for name in self._variables.values()})
+
+    def resource_variables(self) -> dict[str, Array]:
+        return {name: array for name, array in self.session.state.items() if name not in self._variables.values()}
+
+    def take_state(self, state: Mapping[str, Array]) -> None:
+        """Go on from the variables that another subgraph has left."""
+        self._change_state({name: array for name, array in state.items() if name in self.session.state})
+
+    def _change_state(self, values: Mapping[str, Array]) -> None:
+        if values:
+            self.session.state.update(values)
+            self.has_run = False
+
+    @cached_property
+    def _computed(self) -> list[int]:
+        written = (index for operator in self.subgraph.operators for index in operator.outputs)
+        return [index for index in written if self.subgraph.names[index] in self.graph.tensors]
+
+    @cached_property
+    def _variables(self) -> dict[int, str]:
+        """The states that are variable tensors."""
+        names = {i: self.subgraph.variable_name(i) for i, t in enumerate(self.subgraph.tensors) if t.is_variable}
+        return {index: name for index, name in names.items() if name in self.session.state}
+
+    def _names(self, indices: Iterable[int]) -> list[str]:
+        return [self.subgraph.names[index] for index in indices]
+
+    def _prepare(self, session: Session, outputs: list[int]) -> dict[int, Shape | None]:
+        shapes = session.prepare(list(self._shapes.values()), outputs=self._names(outputs))
+        return dict(zip(outputs, shapes.values(), strict=True))
+
+    def _inputs(self) -> list[Array]:
+        return [self._arrays[index] for index in self._shapes]
+
+    def _compute(self, inputs: list[Array], outputs: list[int]) -> dict[int, Array]:
+        return dict(zip(outputs, self.session.run(inputs, outputs=self._names(outputs)).values(), strict=True))
+
+    def _bind_and_call(self) -> None:
+        if None in self._prepare(self.session, self._kept).values():
+            self._call = lambda: self._arrays.update(self._compute(self._inputs(), self._kept))
+        else:
+            targets = [self._arrays[index] for index in self._kept]
+            self._call = self.session.bind(self._inputs(), targets, outputs=self._names(self._kept))
+        self._call()
+
+    def _replay(self, outputs: list[int]) -> dict[int, Array]:
+        state = self.session.state
+        state.update(state.previous())
+        return self._compute(self._last_inputs or self._inputs(), outputs)
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array

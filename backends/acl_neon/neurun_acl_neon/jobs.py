@@ -34,6 +34,8 @@ class Job:
     grain: int | None = None
     alignment: int = 1
     split: Callable[[int], list[list[Invocation]] | None] | None = None
+    reach: int = 1  # how many rows of its first input one unit spans
+    by_pixel: bool = False  # whether the units are pixels, of which any number may go together
     repeatable: bool = True  # whether two threads may compute the same unit into the same place
     names: tuple[str, ...] = ()
 

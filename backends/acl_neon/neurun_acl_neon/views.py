@@ -14,17 +14,20 @@ from neurun_acl_neon.codegen.builder import kind_of, size_of
 
 # Kernels may read this far past the end of a buffer of ours, but never of a caller's.
 SLACK_BYTES = 64
+# Pixels that go together where no layer needs whole rows.
+FLAT_GRAIN = 48
 
 
 @dataclass(eq=False)
 class Buffer:
     """Part of a run's arena, unless it has constant `data` or is the caller's array number `boundary`.
 
-    When layers run row by row, a buffer is held `block` bytes at a time.
+    When layers are streamed, a buffer is held a few of its pixels, or one `row` of them, at a time.
     """
 
     size: int
-    block: int = 0
+    pixel_bytes: int = 0
+    row: int = 0
     data: Array | None = None
     boundary: int | None = None
 
@@ -41,6 +44,10 @@ class Ref(NamedTuple):
     low: int
     high: int
 
+    def moved(self, shift: int) -> Ref:
+        """Another pointer to the same bytes."""
+        return Ref(self.buffer, self.offset + shift, self.low, self.high)
+
 
 def dense_strides(shape: Shape, kind: str) -> Shape:
     strides, stride = [], size_of(kind)
@@ -53,7 +60,7 @@ def dense_strides(shape: Shape, kind: str) -> Shape:
 def grain(shape: Shape) -> int:
     """How many pixels, that is, runs of the last axis, go together when layers run row by row."""
     width = shape[-2] if len(shape) > 2 else 0
-    return width if 4 <= width <= 2048 else 48
+    return width if 4 <= width <= 4096 else FLAT_GRAIN
 
 
 class View(NamedTuple):
@@ -71,8 +78,8 @@ class View(NamedTuple):
 
     @classmethod
     def allocate(cls, shape: Shape, kind: str) -> View:
-        block = grain(shape) * (shape[-1] if shape else 1) * size_of(kind)
-        return cls.over(Buffer(math.prod(shape) * size_of(kind), block), shape, kind)
+        size = size_of(kind)
+        return cls.over(Buffer(math.prod(shape) * size, math.prod(shape[-1:]) * size, grain(shape)), shape, kind)
 
     @classmethod
     def of(cls, array: Array) -> View:

@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurun.formulas.expression import Formula
-from neurun.plugin import integer_range
+from neurun.formulas.evaluate import evaluate
+from neurun.formulas.expression import Formula, Term
+from neurun.formulas.numbers import every_value
+from neurun.plugin import Array, integer_range
 from neurun_acl_neon.codegen.builder import Reg, kind_of, literal, size_of
 from neurun_acl_neon.codegen.rendering import cast, combine, in_memory, render
 from neurun_acl_neon.codegen.simplify import magnitude, simplified
 from neurun_acl_neon.codegen.vectors import Vectors
+from neurun_acl_neon.targets import Target
 
 
 class Piece(NamedTuple):
@@ -52,6 +55,35 @@ def _final_requantization(formula: Formula, float_operands: float) -> _Requantiz
     )
 
 
+@lru_cache(maxsize=1024)
+def _final_table(formula: Formula) -> tuple[Formula, Array] | None:
+    """Where the result is a costly function of one byte: the formula of that byte, and the function's table."""
+    terms = formula.terms
+    if formula.dtype.itemsize != 1 or formula.dtype == bool:
+        return None
+    # For each term, the earliest byte that alone decides it, and the work since. A constant needs none.
+    sources: list[int | None] = []
+    costs: list[int] = []
+    for position, term in enumerate(terms):
+        found = {sources[argument] for argument in term.arguments} - {None}
+        if term.primitive != "operand" and len(found) <= 1 and -1 not in found:
+            sources.append(found.pop() if found else None)
+            costs.append(sum(costs[i] for i in term.arguments) + {"const": 0, "lookup": 8}.get(term.primitive, 1))
+        else:
+            sources.append(position if term.dtype in ("int8", "uint8") else -1)
+            costs.append(0)
+    source = sources[-1]
+    if source is None or source < 0 or costs[-1] < 7:
+        return None
+    byte = Term("operand", (), terms[source].dtype, 0)
+    zeros = (
+        Term("const", (), term.dtype, 0) if source != sources[i] and sources[i] is not None else term
+        for i, term in enumerate(terms)
+    )
+    rest = [byte if i == source else term for i, term in enumerate(zeros)]
+    return Formula(terms[: source + 1]), evaluate(Formula(tuple(rest)), every_value(byte.dtype))
+
+
 def store_results(
     b: Vectors,
     formula: Formula,
@@ -61,7 +93,9 @@ def store_results(
     float_operands: float = math.inf,
 ) -> None:
     """`float_operands` bounds the absolute value of the formula's float operands."""
-    lanes, kind = lanes or b.lanes, in_memory(kind_of(formula.dtype))
+    lanes = lanes or b.lanes
+    formula, table = final_table(formula, b.target)
+    kind = in_memory(kind_of(formula.dtype))
     together = max(b.target.vector_bytes // (lanes * size_of(kind)), 1) if kind[0] != "f" else 1
     ending = _final_requantization(formula, float_operands) if b.target.family == "x86" else None
     for first in range(0, len(pieces), together):
@@ -70,10 +104,13 @@ def store_results(
             packed = _requantize(b, ending, [render(b, ending.steps, p.operands()) for p in group], kind, together)
         else:
             results = [render(b, formula, piece.operands(), lanes) for piece in group]
-            if formula.dtype == bool:
-                results = [cast(b, result, "b1") for result in results]
-            packed = _pack(b, results, kind, together)
-        _store_group(b, packed, pointer, group, lanes)
+            packed = _pack(b, results if table is None else _filled(results, together), kind, together)
+        _store_group(b, packed if table is None else b.lookup_bytes(table, packed), pointer, group, lanes)
+
+
+def final_table(formula: Formula, target: Target) -> tuple[Formula, Array | None]:
+    """What is left to render, and the table to apply to whole vectors of its bytes, if any."""
+    return (target.family != "any" and _final_table(formula)) or (formula, None)
 
 
 def _filled(parts: list[Reg], count: int) -> list[Reg]:
@@ -94,7 +131,7 @@ def _requantize(b: Vectors, ending: _Requantization, steps: list[Reg], kind: str
 
 
 def _pack(b: Vectors, results: list[Reg], kind: str, together: int) -> Reg:
-    if len(results) == 1:
+    if len(results) == 1 or together == 1:
         return cast(b, results[0], kind)
     if results[0].kind == "i4" and b.target.family == "x86":
         return b.saturate(_filled(results, together), kind)

@@ -114,8 +114,7 @@ class Vectors(Builder):
                 # Each 128-bit part sees the whole row, so that the bytes need not cross parts.
                 spread = self.shuffle(row, None, [i % lanes for i in range(4 * lanes)])
                 control = literals([i // 4 if i % 4 == index else 128 for i in range(4 * lanes)], "u1")
-                name = "llvm.x86.avx512.pshuf.b.512" if lanes == 16 else "llvm.x86.avx2.pshuf.b"
-                part = self.call(name, "u1", 4 * lanes, spread, control)
+                part = self._shuffle_bytes(spread, control)
                 merged = self.op("or", merged, part) if index else part
             return self.bitcast(merged, "i4")
         unused = Reg("poison", rows[0].kind, lanes)
@@ -180,6 +179,41 @@ class Vectors(Builder):
         if table.dtype.kind == "i":
             return self.op("ashr", self.op("shl", byte, 24), 24)
         return self.op("and", byte, 255)
+
+    def lookup_bytes(self, table: Array, indices: Reg) -> Reg:
+        """A whole vector of bytes through a table of 256 bytes. Not for the generic target."""
+        entries, width = table.view(np.uint8), indices.lanes
+        if self.target.family == "arm":
+            pointer, result = self.table(entries), literal(0, "u1", 16)
+            for start in range(0, 256, 64):
+                rows = [self.load(pointer, "u1", start + 16 * i, lanes=16) for i in range(4)]
+                result = self.call(
+                    "llvm.aarch64.neon.tbx4.v16i8", "u1", 16, result, *rows, self.op("sub", indices, start)
+                )
+            return result
+        upper = self.op("icmp slt", indices, 0)
+        if "avx512vbmi" in self.target.features:
+            rows = [self.load(self.table(entries), "u1", 64 * i, lanes=64) for i in range(4)]
+            low, high = (
+                self.call("llvm.x86.avx512.vpermi2var.qi.512", "u1", 64, rows[i], indices, rows[i + 1]) for i in (0, 2)
+            )
+            return self.select(upper, high, low)
+        # A shuffle gives 0 for a negative index, so stepping the index down takes the rows up to its own.
+        # Each row holds its difference from the one before.
+        halves = entries.reshape(2, 8, 16)
+        differences = halves ^ np.pad(halves[:, :-1], ((0, 0), (1, 0), (0, 0)))
+        pointer, results = self.table(np.tile(differences, width // 16)), [literal(0, "u1", width)] * 2
+        within = self.op("and", indices, 127)
+        for row in range(8):
+            stepped = self.op("sub", within, 16 * row)
+            for half in (0, 1):
+                picked = self._shuffle_bytes(self.load(pointer, "u1", (8 * half + row) * width, lanes=width), stepped)
+                results[half] = self.op("xor", results[half], picked)
+        return self.select(upper, results[1], results[0])
+
+    def _shuffle_bytes(self, x: Reg, control: Reg) -> Reg:
+        name = "llvm.x86.avx512.pshuf.b.512" if self.target.has_masks else "llvm.x86.avx2.pshuf.b"
+        return self.call(name, "u1", x.lanes, x, control)
 
     def prefetch(self, pointer: Reg, offset: int, locality: int = 3) -> None:
         flags = (literal(flag, "i4") for flag in (0, locality, 1))

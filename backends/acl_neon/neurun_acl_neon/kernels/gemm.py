@@ -29,6 +29,7 @@ class Gemm(Kernel):
 
     A block of weights is its bias, then the vectors of each step. With a `fold`, neighbouring lanes take
     different inputs of one channel and are added up at the end, which fills vectors when channels are few.
+    If `flat`, the totals of neighbouring pixels are closed up into whole vectors for the tail.
     With a `weight_stride`, weights are instead a plain matrix of inputs by channels, and there is no bias.
     `input_sum_factor` times the sum of a pixel's inputs is added to its totals: the weights' zero point.
     """
@@ -39,6 +40,7 @@ class Gemm(Kernel):
     channels: int
     tail: Tail
     fold: int = 1
+    flat: bool = False
     weight_stride: int | None = None
     input_sum_factor: int = 0
 
@@ -72,6 +74,20 @@ def add_neighbours(b: Vectors, parts: list[Reg], count: int) -> list[Reg]:
         pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
         parts = [b.add(*(b.shuffle(x, y, range(odd, 2 * b.lanes, 2)) for odd in (0, 1))) for x, y in pairs]
     return parts
+
+
+def _picked(b: Vectors, parts: Sequence[Reg], positions: Sequence[int]) -> Reg:
+    """The lanes at ascending `positions` of all the parts laid end to end."""
+    lanes = b.lanes
+    first, *others = dict.fromkeys(position // lanes for position in positions)
+    result, picks = parts[first], [position % lanes for position in positions]
+    padding = [None] * (lanes - len(positions))
+    for index in others:
+        picks = [
+            lanes + at % lanes if at // lanes == index else pick for at, pick in zip(positions, picks, strict=True)
+        ]
+        result, picks = b.shuffle(result, parts[index], [*picks, *padding]), list(range(len(positions)))
+    return result if picks == list(range(len(positions))) else b.shuffle(result, None, [*picks, *padding])
 
 
 class _Emitter:
@@ -182,6 +198,13 @@ class _Emitter:
 
     def unfold(self, totals: Sequence[Reg]) -> list[Total]:
         b, kernel, results = self.b, self.kernel, []
+        if kernel.flat:
+            parts, pitch = add_neighbours(b, list(totals), kernel.fold), self.vectors * b.lanes // kernel.fold
+            used = [pixel * pitch + channel for pixel in range(kernel.pixels) for channel in range(kernel.channels)]
+            return [
+                Total(*divmod(start, kernel.channels), count, _picked(b, parts, used[start : start + count]))
+                for start, count in vector_spans(len(used), b.lanes)
+            ]
         for pixel in range(kernel.pixels):
             parts = list(totals[pixel * self.vectors : (pixel + 1) * self.vectors])
             parts = add_neighbours(b, parts, kernel.fold)
@@ -214,3 +237,22 @@ class _Emitter:
         for index, part in enumerate(parts):
             b.store(b.op("mul", part, kernel.input_sum_factor), scratch, index * width)
         return scratch
+
+
+@dataclass(frozen=True)
+class Repeated(Kernel):
+    """`kernel` several times over, each of its words moving on by its stride. Words: the count, then its own."""
+
+    kernel: Kernel
+    strides: tuple[int, ...]
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        count, firsts = words.integer(), words.array(len(self.strides))
+        moved = b.scratch(8 * len(self.strides))
+
+        def once(index: Index) -> None:
+            for position, stride in enumerate(self.strides):
+                b.write(b.offset(b.read(firsts, "ptr", 0, 8 * position), index, stride), moved, 8 * position)
+            self.kernel.emit(b, Words(b, moved))
+
+        b.loop(count, once)

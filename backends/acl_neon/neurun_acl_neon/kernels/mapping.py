@@ -13,7 +13,7 @@ from neurun.formulas.expression import Formula
 from neurun_acl_neon.codegen.builder import Index, Reg, size_of
 from neurun_acl_neon.codegen.jit import Kernel, Words
 from neurun_acl_neon.codegen.simplify import simplified
-from neurun_acl_neon.codegen.storing import Piece, store_results
+from neurun_acl_neon.codegen.storing import Piece, final_table, store_results
 from neurun_acl_neon.codegen.vectors import Vectors
 from neurun_acl_neon.kernels.tail import vector_spans
 
@@ -65,7 +65,7 @@ class Map(Kernel):
 
     def _lanes(self, b: Vectors, axis: int) -> int:
         """Formulas of narrow integers alone fill the whole vector."""
-        terms = simplified(self.formula).terms
+        terms = simplified(final_table(self.formula, b.target)[0]).terms
         plain = all(array.strides[-1] in (0, size_of(array.kind)) for array in self.arrays)
         if axis < len(self.shape) or not plain or any(t.primitive == "lookup" or t.dtype.kind == "f" for t in terms):
             return b.lanes
@@ -75,7 +75,7 @@ class Map(Kernel):
         extent, short = self.shape[axis - 1], self.shape[axis:]
         lanes, size = self._lanes(b, axis), math.prod(short)
         chunk = lanes // math.gcd(size, lanes)
-        wanted = 4 if len(simplified(self.formula).terms) < 60 else 2
+        wanted = 4 if len(simplified(self.formula).terms) < 60 or size_of(self.arrays[0].kind) == 1 else 2
         chunk *= max(wanted * lanes // (chunk * size), 1)
 
         def block(pointers: Sequence[Reg], length: int) -> None:

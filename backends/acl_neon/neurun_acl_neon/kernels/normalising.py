@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from neurun.formulas.expression import Formula, operand
 from neurun_acl_neon.codegen.builder import Index, Reg, literal, size_of
@@ -32,30 +34,57 @@ class FloatSoftmax(Kernel):
     def emit(self, b: Vectors, words: Words) -> None:
         rows, source, output = words.integer(), words.pointer(), words.pointer()
 
-        def row(index: Index) -> None:
-            x, y = (b.offset(pointer, index, 4 * self.length) for pointer in (source, output))
+        # Each pass covers several rows, so that the processor can overlap their long chains of dependencies.
+        together = max(1, min(16, 2048 // self.length))
+        scratch = b.scratch(4 * together)
 
-            def logits(at: Index, start: int, count: int) -> Reg:
-                loaded = _load(b, x, "f4", at, start, count)
-                return loaded if self.beta == 1 else b.op("fmul", loaded, self.beta)
+        def logits(x: Reg, at: Index, start: int, count: int) -> Reg:
+            loaded = _load(b, x, "f4", at, start, count)
+            return loaded if self.beta == 1 else b.op("fmul", loaded, self.beta)
 
+        def find_top(x: Reg, y: Reg, kept: Reg) -> None:
             # A NaN reaches every result through the sum, so the maximum may miss it.
-            top = fold_row(b, self.length, "fast_max", literal(-math.inf, "f4", b.lanes), logits)
+            b.write(
+                b.lane(fold_row(b, self.length, "fast_max", literal(-math.inf, "f4", b.lanes), partial(logits, x)), 0),
+                kept,
+            )
+
+        def weigh(x: Reg, y: Reg, kept: Reg) -> None:
+            top = b.broadcast(kept, "f4")
 
             def weight(at: Index, start: int, count: int) -> Reg:
-                result = render(b, _EXP, [b.op("fsub", logits(at, start, count), top)])
+                result = render(b, _EXP, [b.op("fsub", logits(x, at, start, count), top)])
                 b.store(result, b.offset(y, at, 4), 4 * start, count)
                 return result
 
             total = fold_row(b, self.length, "add", literal(0, "f4", b.lanes), weight)
-            share = b.op("fdiv", literal(1, "f4", b.lanes), total)
+            b.write(b.op("fdiv", literal(1, "f4"), b.lane(total, 0)), kept)
 
-            def scale(at: Index, count: int) -> None:
+        def scale(x: Reg, y: Reg, kept: Reg) -> None:
+            share = b.broadcast(kept, "f4")
+
+            def visit(at: Index, count: int) -> None:
                 b.store(b.op("fmul", _load(b, y, "f4", at, 0, count), share), b.offset(y, at, 4), 0, count)
 
-            sweep_row(b, self.length, scale)
+            sweep_row(b, self.length, visit)
 
-        b.loop(rows, row)
+        def batch(first: Reg) -> tuple[Reg, list[Reg]]:
+            count = b.intrinsic("smin", b.op("sub", rows, first), literal(together, "i8"))
+            x, y = (b.offset(pointer, first, 4 * self.length) for pointer in (source, output))
+
+            def row(step: Callable[[Reg, Reg, Reg], None], index: Index) -> None:
+                step(
+                    b.offset(x, index, 4 * self.length),
+                    b.offset(y, index, 4 * self.length),
+                    b.offset(scratch, index, 4),
+                )
+
+            for step in (find_top, weigh, scale):
+                b.loop(count, partial(row, step))
+            following = b.op("add", first, count)
+            return b.op("icmp slt", following, rows), [following]
+
+        b.repeat(batch, literal(0, "i8"))
 
 
 @dataclass(frozen=True)

@@ -151,3 +151,28 @@ class Suppression(Kernel):
         b.loop(self.limit, lambda index: b.write(literal(0, "i4"), b.offset(positions, index, 4)))
         (count,) = b.repeat(take, literal(0, "i8"))
         b.write(cast(b, count, "i4"), taken)
+
+
+@dataclass(frozen=True)
+class Selection(Kernel):
+    """TopK, by taking the greatest k times. Words: a count of rows, their int64 ranks, which it uses up, and
+    the positions.
+    """
+
+    length: int
+    k: int
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        rows, ranks, positions = words.integer(), *words.pointers(2)
+
+        def row(index: Index) -> None:
+            left, taken = b.offset(ranks, index, 8 * self.length), b.offset(positions, index, 4 * self.k)
+
+            def take(slot: Index) -> None:
+                position = b.lane(first_position(b, left, "i8", self.length, "max", -(2**63))[1], 0)
+                b.write(position, b.offset(taken, slot, 4))
+                b.write(literal(-(2**63), "i8"), b.offset(left, cast(b, position, "i8"), 8))
+
+            b.loop(self.k, take)
+
+        b.loop(rows, row)

@@ -24,7 +24,7 @@ class Access(NamedTuple):
 
 
 class Total(NamedTuple):
-    """A vector of `count` channels of one pixel."""
+    """A vector of `count` channels from one of a pixel. Where the tail is flat, they may run on into the next."""
 
     pixel: int
     channel: int
@@ -38,7 +38,13 @@ class Tail:
 
     formula: Formula
     arrays: tuple[Access, ...]
+    channels: int
     float_operands: float = math.inf
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the output's pixels follow one another without a gap."""
+        return self.arrays[0].pixel == self.channels * self.arrays[0].channel
 
     def pointers(self, words: Words) -> list[Reg]:
         return words.pointers(len(self.arrays))
@@ -52,14 +58,19 @@ class Tail:
         ]
 
     def store(self, b: Vectors, pointers: Sequence[Reg], totals: Iterable[Total]) -> None:
+        # Kept only where making it again would take a shuffle: registers are short in a tail.
+        periodic: dict[tuple[Reg, int, int], Reg] = {}
+
+        def load(pointer: Reg, array: Access, total: Total) -> Reg:
+            places = (divmod(total.channel + lane, self.channels) for lane in range(total.count))
+            offsets = [(total.pixel + pixel) * array.pixel + channel * array.channel for pixel, channel in places]
+            if array.pixel or total.channel + total.count <= self.channels:
+                return b.load_each(pointer, array.kind, offsets, b.lanes)
+            key = pointer, total.channel, total.count
+            return periodic.get(key) or periodic.setdefault(key, b.load_each(pointer, array.kind, offsets, b.lanes))
+
         def operands(total: Total) -> list[Reg]:
-            loaded = [total.value]
-            for pointer, (kind, pixel, channel) in zip(pointers[1:], self.arrays[1:], strict=True):
-                offset = total.pixel * pixel + total.channel * channel
-                loaded.append(
-                    b.load(pointer, kind, offset, total.count) if channel else b.broadcast(pointer, kind, offset)
-                )
-            return loaded
+            return [total.value, *(load(*source, total) for source in zip(pointers[1:], self.arrays[1:], strict=True))]
 
         output = self.arrays[0]
         pieces = [

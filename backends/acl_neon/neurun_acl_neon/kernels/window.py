@@ -32,8 +32,16 @@ class Sweep:
     dilation: int
     before: int
 
+    def together(self, tail: Tail, lanes: int) -> int:
+        """How many pixels share a vector."""
+        dense = self.pitch == self.channels * size_of(self.kind) and tail.is_flat
+        return lanes // self.channels if dense and self.stride == 1 and self.channels < lanes else 1
+
     def column(self, output: int, tap: int) -> int:
         return output * self.stride + tap * self.dilation - self.before
+
+    def is_inner(self, output: int) -> bool:
+        return output < self.outputs and self.column(output, 0) >= 0 and self.column(output, self.taps - 1) < self.width
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class WindowKernel(Kernel):
 
     sweep: Sweep
     tail: Tail
+    fill: float  # what padding holds
 
     def tile_limit(self, b: Vectors) -> int:
         return max(1, min(b.target.registers // 2 - (2 if b.target.registers > 16 else 0), 160 // self.sweep.taps))
@@ -56,7 +65,7 @@ class WindowKernel(Kernel):
     def emit(self, b: Vectors, words: Words) -> None:
         sweep = self.sweep
         weights, rows, arrays = words.pointer(), words.array(sweep.rows), self.tail.pointers(words)
-        count = min(sweep.channels, b.lanes)
+        count, together = min(sweep.channels, b.lanes), sweep.together(self.tail, b.lanes)
 
         def tile(shift: Index, outputs: Sequence[int]) -> None:
             readers: Readers = {}
@@ -67,25 +76,26 @@ class WindowKernel(Kernel):
 
             def vector(index: Index) -> None:
                 channel = b.overlapping(index, b.lanes, sweep.channels - count)
-                load = Loader(b, sweep, rows, shift, channel)
+                load = Loader(b, sweep, rows, shift, channel, together, self.fill)
                 at_weights = b.offset(weights, index, self.vector_bytes(b))
                 totals = self.accumulate(b, at_weights, load, len(outputs), dict(sorted(readers.items())))
-                stored = [Total(output, 0, count, total) for output, total in zip(outputs, totals, strict=True)]
+                stored = [
+                    Total(output, 0, count * min(together, sweep.outputs - output), total)
+                    for output, total in zip(outputs, totals, strict=True)
+                ]
                 self.tail.store(b, self.tail.advance(b, at_tile, channels=channel), stored)
 
             b.loop(-(-sweep.channels // b.lanes), vector)
 
-        limit = self.tile_limit(b)
-        inner = [
-            x for x in range(sweep.outputs) if sweep.column(x, 0) >= 0 and sweep.column(x, sweep.taps - 1) < sweep.width
-        ]
-        if sweep.outputs <= limit:
-            inner = []
+        limit, starts = self.tile_limit(b), range(0, sweep.outputs, together)
+        inner = [x for x in starts if len(starts) > limit and sweep.is_inner(x) and sweep.is_inner(x + together - 1)]
         if inner:
             size = _tile_size(len(inner), limit)
-            last = len(inner) - size
-            b.loop(-(-len(inner) // size), lambda index: tile(b.overlapping(index, size, last), inner[:size]))
-        edges = sorted(set(range(sweep.outputs)) - set(inner))
+            last = (len(inner) - size) * together
+            b.loop(
+                -(-len(inner) // size), lambda index: tile(b.overlapping(index, size * together, last), inner[:size])
+            )
+        edges = sorted(set(starts) - set(inner))
         for first in range(0, len(edges), limit):
             tile(0, edges[first : first + limit])
 
@@ -98,20 +108,30 @@ def _tile_size(count: int, limit: int) -> int:
 class Loader:
     """Input vectors of one tile and one vector of channels."""
 
-    def __init__(self, b: Vectors, sweep: Sweep, rows: Reg, shift: Index, channel: Index) -> None:
+    def __init__(
+        self, b: Vectors, sweep: Sweep, rows: Reg, shift: Index, channel: Index, together: int, fill: float
+    ) -> None:
         self._b, self._sweep, self._rows, self._shift, self._channel = b, sweep, rows, shift, channel
+        self._together, self._fill = together, fill
 
     def row(self, index: Index) -> Reg:
         b, sweep = self._b, self._sweep
         start = b.offset(b.read(b.offset(self._rows, index, 8), "ptr"), self._shift, sweep.stride * sweep.pitch)
         return b.offset(start, self._channel, size_of(sweep.kind))
 
-    def inside(self, column: int) -> bool:
-        return 0 <= column < self._sweep.width
+    def inside(self, column: int) -> range:
+        """Those of a vector's pixels that are not padding."""
+        return range(max(column, 0), min(column + self._together, self._sweep.width))
 
     def __call__(self, row: Reg, column: int) -> Reg:
-        b, sweep = self._b, self._sweep
-        return b.load(row, sweep.kind, column * sweep.pitch, min(sweep.channels, b.lanes))
+        b, sweep, inside = self._b, self._sweep, self.inside(column)
+        count = min(len(inside) * sweep.channels, b.lanes)
+        loaded = b.load(row, sweep.kind, inside.start * sweep.pitch, count)
+        if len(inside) == self._together:
+            return loaded
+        skipped = (inside.start - column) * sweep.channels
+        picks = [lane - skipped if 0 <= lane - skipped < count else b.lanes + lane for lane in range(b.lanes)]
+        return b.shuffle(loaded, literal(self._fill, sweep.kind, b.lanes), picks)
 
 
 @dataclass(frozen=True)
@@ -123,7 +143,6 @@ class Depthwise(WindowKernel):
 
     arithmetic: Arithmetic
     planes: int
-    zero_point: int
 
     def _groups(self) -> int:
         return -(-self.sweep.rows // self.arithmetic.depth)
@@ -141,8 +160,8 @@ class Depthwise(WindowKernel):
         def column_vector(rows: Sequence[Reg], column: int) -> Reg:
             if not load.inside(column):
                 if arithmetic.depth == 1:
-                    return literal(self.zero_point, kind, b.lanes)
-                return b.bitcast(literal(self.zero_point, arithmetic.activation, 4 * b.lanes), "i4")
+                    return literal(self.fill, kind, b.lanes)
+                return b.bitcast(literal(self.fill, arithmetic.activation, 4 * b.lanes), "i4")
             loaded = [load(row, column) for row in rows]
             return b.interleave_bytes(loaded) if arithmetic.depth > 1 else b.widen(loaded[0], kind)
 
@@ -150,7 +169,7 @@ class Depthwise(WindowKernel):
             totals, taps = list(carried), b.offset(b.offset(weights, size), index, sweep.taps * self.planes * size)
             factors: dict[int, Reg] = {}
             for column, reads in readers.items():
-                if not load.inside(column) and not self.zero_point:
+                if not load.inside(column) and not self.fill:
                     continue
                 x = column_vector(rows, column)
                 for pixel, tap in reads:
@@ -169,7 +188,7 @@ class Depthwise(WindowKernel):
 
 @dataclass(frozen=True)
 class Pool(WindowKernel):
-    """Rows of padding must hold a value that changes no total."""
+    """The fill must change no total."""
 
     enter: Formula
     primitive: str

@@ -54,7 +54,7 @@ def _add_rows(
         return [Invocation(bound, (count, _rows(x, length, at, count), *walk.refs(at, count))) for at, count in runs]
 
     total = walk.grid.size * (length / lowering.target.lanes * cycles + 10)
-    lowering.add(Job(walk.grid.size, calls, [x.buffer, *ending.reads], ending.writes, total, step))
+    lowering.add(Job(walk.grid.size, calls, [x.buffer, *ending.reads], ending.writes, total, step, by_pixel=True))
 
 
 def add_reduction(lowering: Lowering, group: Group, fold: Accumulation, axes: Sequence[int]) -> None:
@@ -134,6 +134,6 @@ def softmax(op: ops.Softmax, node: Node, target: Target) -> Lower | Declined:
         rows = x.size // length
         cycles = rows * (length / target.lanes * 8 + 40)
         # Its output holds unscaled weights for a moment, which a thread that shares the row must not see.
-        lowering.add(Job(rows, calls, [x.buffer], [y.buffer], cycles, grain(x.shape), repeatable=False))
+        lowering.add(Job(rows, calls, [x.buffer], [y.buffer], cycles, grain(x.shape), by_pixel=True, repeatable=False))
 
     return _not_float32(node) or lower

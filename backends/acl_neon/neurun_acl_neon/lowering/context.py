@@ -20,7 +20,8 @@ stages = StageGenerator[Target]()
 
 
 def stored_kind(value: Value) -> str:
-    return in_memory(kind_of(value.dtype))
+    """A complex number is only ever moved, so any type of its size will do."""
+    return "u8" if value.dtype.kind == "c" else in_memory(kind_of(value.dtype))
 
 
 class Lowering:

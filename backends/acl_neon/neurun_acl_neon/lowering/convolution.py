@@ -16,9 +16,10 @@ from neurun_acl_neon.jobs import Invocation, Job
 from neurun_acl_neon.kernels.gemm import Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.lowering.factors import Filters, Staged, refusal
-from neurun_acl_neon.lowering.gemms import Multiplier, Panel, panel_buffers, share_panels
+from neurun_acl_neon.lowering.gemms import Multiplier, Panel, cache_sized, panel_buffers, share_panels
 from neurun_acl_neon.lowering.matrices import lower_packed, readable_inputs, shifted_weights
 from neurun_acl_neon.lowering.tails import Finish, Walk
+from neurun_acl_neon.lowering.winograd import lower_winograd
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Ref, View
 
@@ -76,7 +77,12 @@ def convolution(op: ops.Conv2D | ops.TransposeConv, node: Node, target: Target) 
 
 
 def lower_convolution(lowering: Lowering, group: Group) -> None:
-    lowering.add(_Convolution(lowering, group).job())
+    assert group.head is not None
+    assert isinstance(group.head.op, Staged)
+    if group.head.op.winograd_tile:
+        lower_winograd(lowering, group)
+    else:
+        lowering.add(_Convolution(lowering, group).job())
 
 
 class _Part(NamedTuple):
@@ -135,7 +141,11 @@ class _Convolution:
             return filters.arranged(centered, chosen, self._zero_point, shift)
 
         key = (filters.element, self._zero_point, rows.taps, columns.taps)
-        panels = [p for g in range(groups) for p in multiplier.pack(key, filters.sources, arrange, g, depth * size)]
+        panels = [
+            panel._replace(input_offset=group * depth * size)
+            for group in range(groups)
+            for panel in cache_sized(multiplier.pack(key, filters.sources, arrange, group * channels))
+        ]
         return _Part(rows, columns, multiplier, panels)
 
     def _rows(self, part: _Part, image: int, step: int) -> list[Ref]:
@@ -145,7 +155,7 @@ class _Convolution:
         shift = (part.columns.start + self._left) * x.strides[2]
         wanted = (rows.start + step * rows.stride + tap * rows.spacing for tap in range(len(rows.taps)))
         refs = (x.row(image, row) if 0 <= row < x.shape[1] else self._outside.ref() for row in wanted)
-        return [Ref(buffer, offset + shift, low, high) for buffer, offset, low, high in refs]
+        return [ref.moved(shift) for ref in refs]
 
     def _calls(self, parts: Sequence[_Part], start: int, stop: int) -> list[Invocation]:
         height, calls = self._ending.shape[1], []
@@ -172,7 +182,15 @@ class _Convolution:
             p.rows.count * p.columns.count * p.multiplier.cycles_per_pixel * channels / p.multiplier.channels
             for p in self._parts
         )
+        reach = max((len(part.rows.taps) - 1) * part.rows.spacing + 1 for part in self._parts)
         reads = [self._x.buffer, *weights, *self._ending.reads]
         return Job(
-            batch * height, partial(self._calls, self._parts), reads, self._ending.writes, cycles, 1, split=split
+            batch * height,
+            partial(self._calls, self._parts),
+            reads,
+            self._ending.writes,
+            cycles,
+            1,
+            split=split,
+            reach=reach,
         )

@@ -43,11 +43,11 @@ def _input(lowering: Lowering, group: Group) -> View:
 
 
 def _add_rows(
-    lowering: Lowering, op: ops.Windowed, kernel: WindowKernel, x: View, fill: float, weights: View, ending: Ending
+    lowering: Lowering, op: ops.Windowed, kernel: WindowKernel, x: View, weights: View, ending: Ending
 ) -> None:
     batch, height, width, channels = ending.shape
-    sweep, walk = kernel.sweep, Walk(ending)
-    outside = View.filled(sweep.width * sweep.pitch // size_of(x.kind) + channels, fill, x.kind).ref()
+    sweep, walk, lanes = kernel.sweep, Walk(ending), lowering.target.lanes
+    outside = View.filled(sweep.width * sweep.pitch // size_of(x.kind) + channels, kernel.fill, x.kind).ref()
 
     def call(unit: int) -> Invocation:
         image, row = divmod(unit, height)
@@ -55,10 +55,20 @@ def _add_rows(
         rows = [x.row(image, at) if 0 <= at < x.shape[1] else outside for at in wanted]
         return Invocation(kernel, (weights.ref(), *rows, *walk.refs(unit * width, width)))
 
-    vectors = batch * height * width * -(-channels // lowering.target.lanes)
+    vectors = batch * height * width * -(-channels // lanes) / sweep.together(walk.tail, lanes)
     cycles = vectors * (sweep.rows * sweep.taps / 2 + formula_cycles(ending.formula))
     reads = [x.buffer, weights.buffer, *ending.reads]
-    lowering.add(Job(batch * height, one_by_one(call), reads, ending.writes, cycles, 1))
+    lowering.add(
+        Job(
+            batch * height,
+            one_by_one(call),
+            reads,
+            ending.writes,
+            cycles,
+            1,
+            reach=(sweep.rows - 1) * op.dilation[0] + 1,
+        )
+    )
 
 
 @stages.register
@@ -82,9 +92,8 @@ def _lower_depthwise(lowering: Lowering, group: Group) -> None:
     _add_rows(
         lowering,
         op,
-        Depthwise(sweep, Walk(ending).tail, arithmetic, planes, zero_point),
+        Depthwise(sweep, Walk(ending).tail, zero_point, arithmetic, planes),
         x,
-        zero_point,
         View.of(packed),
         ending,
     )
@@ -101,7 +110,7 @@ def _pack(filters: Filters, arithmetic: Arithmetic, planes: int, zero_point: int
         centered = np.ascontiguousarray(grouped.transpose(0, 1, 3, 2)).view(np.int32)
     table = np.concatenate([bias[:, None], centered.reshape(channels, -1).astype(arithmetic.total)], axis=1)
     starts = np.minimum(np.arange(0, channels, lanes), max(channels - lanes, 0))
-    vectors = table[np.minimum(starts[:, None] + np.arange(lanes), channels - 1)].transpose(0, 2, 1)
+    vectors = table[(starts[:, None] + np.arange(lanes)) % channels].transpose(0, 2, 1)
     packed = aligned_bytes(vectors.nbytes).view(arithmetic.total).reshape(vectors.shape)
     packed[...] = vectors
     return packed
@@ -129,10 +138,9 @@ def pool(op: ops.Pool2D, node: Node, target: Target) -> Lower | Declined:
             else total
         )
         ending = finish.ending(fold.finish(total, factor))
-        kernel = Pool(
-            _sweep(op, x, op.kernel, result.shape[2]), Walk(ending).tail, fold.enter, fold.combine, fold.initial
-        )
         fill = source.element.zero_point if fold.combine == "add" else fold.initial
-        _add_rows(lowering, op, kernel, x, fill, View.of(np.zeros(1, np.uint8)), ending)
+        sweep = _sweep(op, x, op.kernel, result.shape[2])
+        kernel = Pool(sweep, Walk(ending).tail, fill, fold.enter, fold.combine, fold.initial)
+        _add_rows(lowering, op, kernel, x, View.of(np.zeros(1, np.uint8)), ending)
 
     return lower_whole if _covers_image(op, node) else _oversized(op, node) or lower

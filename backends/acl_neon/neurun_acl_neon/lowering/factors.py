@@ -25,6 +25,7 @@ class Staged(Operation):
     product: ops.Product
     arithmetic: Arithmetic
     types: tuple[TensorType, TensorType, TensorType]
+    winograd_tile: tuple[int, int] | None = None
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return self.types[2]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from neurun.plugin import Array, derive
@@ -14,6 +15,9 @@ from neurun_acl_neon.lowering.tails import Walk
 from neurun_acl_neon.lowering.tiling import Problem, choose_tiling, pack_blocks
 from neurun_acl_neon.targets import Arithmetic, Target
 from neurun_acl_neon.views import Buffer, Ref, View
+
+Arrange = Callable[[slice], tuple[Array, Array]]
+"""From some channels to their weights, as [channels, stretches, length], and their bias."""
 
 
 class Panel(NamedTuple):
@@ -42,7 +46,14 @@ class Multiplier:
         self._patch, self.walk, self._options = patch, walk, (weight_stride, input_sum_factor)
         tail_cycles = formula_cycles(walk.tail.formula) + 0.5
         self._problem = Problem(
-            target, arithmetic, pixels, channels, patch.rows * patch.runs, patch.length, tail_cycles
+            target,
+            arithmetic,
+            pixels,
+            channels,
+            patch.rows * patch.runs,
+            patch.length,
+            tail_cycles,
+            walk.tail.is_flat and channels == walk.tail.channels,
         )
         self._tiling = choose_tiling(self._problem, may_fold=weight_stride is None)
         self._kernels: dict[tuple[int, int], Gemm] = {}
@@ -53,39 +64,18 @@ class Multiplier:
         blocks, rest = divmod(self._problem.channels, width)
         return [(0, width, blocks), (blocks * width, rest, 1)] if rest else [(0, width, blocks)]
 
-    def pack(
-        self,
-        key: Hashable,
-        sources: Sequence[Array],
-        arrange: Callable[[slice], tuple[Array, Array]],
-        group: int = 0,
-        group_bytes: int = 0,
-    ) -> list[Panel]:
-        """`arrange(channels)` gives their weights as [channels, stretches, length], and their bias."""
+    def pack(self, key: Hashable, sources: Sequence[Array], arrange: Arrange, first: int = 0) -> list[Panel]:
+        """The channels from `first` on. `key` and `sources` must decide what `arrange` gives."""
         problem, fold, panels = self._problem, self._tiling.fold, []
-        first = group * problem.channels
+
+        def packed(channels: slice, width: int) -> Array:
+            return pack_blocks(*arrange(channels), problem, width, fold)
+
         for channel, width, blocks in self._spans():
-            chosen = slice(first + channel, first + channel + width * blocks)
-            recipe = (
-                key,
-                problem.target.lanes,
-                problem.arithmetic,
-                problem.stretches,
-                chosen.start,
-                chosen.stop,
-                width,
-                fold,
-            )
-            packed = derive(recipe, sources, lambda c=chosen, w=width: pack_blocks(*arrange(c), problem, w, fold))  # type: ignore[misc]
-            whole = Panel(
-                chosen.start,
-                width,
-                blocks,
-                Ref(Buffer(packed.nbytes, data=packed), 0, 0, packed.nbytes),
-                group * group_bytes,
-            )
-            parts = -(-packed.nbytes // (level_two_bytes() // 3))
-            panels += [whole.part(start, stop) for start, stop in even_ranges(blocks, parts)]
+            start, stop = first + channel, first + channel + width * blocks
+            recipe = (key, problem.target.lanes, problem.arithmetic, problem.stretches, start, stop, width, fold)
+            data = derive(recipe, sources, partial(packed, slice(start, stop), width))
+            panels.append(Panel(start, width, blocks, Ref(Buffer(data.nbytes, data=data), 0, 0, data.nbytes)))
         return panels
 
     def unpacked(self, matrix: View, offset: int) -> list[Panel]:
@@ -110,6 +100,7 @@ class Multiplier:
     def _call(self, panel: Panel, rows: Sequence[Ref], pixel: int, pixels: int, tiles: int) -> Invocation:
         kernel = self._kernels.get((pixels, panel.width))
         if kernel is None:
+            _, flat = self._problem.ending(pixels, panel.width, self._tiling.fold)
             kernel = self._kernels[pixels, panel.width] = Gemm(
                 self._problem.arithmetic,
                 self._patch,
@@ -117,6 +108,7 @@ class Multiplier:
                 panel.width,
                 self.walk.tail,
                 self._tiling.fold,
+                flat,
                 *self._options,
             )
         arrays = self.walk.refs(pixel, pixels * tiles, panel.channel)
@@ -124,7 +116,12 @@ class Multiplier:
 
 
 def _moved(rows: Sequence[Ref], shift: int) -> Sequence[Ref]:
-    return [Ref(buffer, offset + shift, low, high) for buffer, offset, low, high in rows] if shift else rows
+    return [row.moved(shift) for row in rows] if shift else rows
+
+
+def cache_sized(panels: Sequence[Panel]) -> list[Panel]:
+    limit = level_two_bytes() // 3
+    return [p.part(*span) for p in panels for span in even_ranges(p.blocks, -(-p.weights.buffer.size // limit))]
 
 
 def share_panels(panels: Sequence[Panel], count: int) -> list[list[Panel]] | None:

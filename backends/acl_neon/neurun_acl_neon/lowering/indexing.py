@@ -5,19 +5,30 @@ from __future__ import annotations
 import math
 
 from neurun import ops
+from neurun.formulas.expression import Expr, Formula, operand, select
 from neurun.plugin import Declined, Group, Node
 from neurun_acl_neon.codegen.builder import size_of
 from neurun_acl_neon.jobs import Invocation, Job, one_by_one
-from neurun_acl_neon.kernels.sampling import IndexedCopy, Suppression
+from neurun_acl_neon.kernels.sampling import IndexedCopy, Selection, Suppression
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Ref, View
 
+# TopK passes over a row once for each element it takes; beyond this, sorting is quicker.
+_MOST_SELECTED = 256
+
 
 def _add_copies(
-    lowering: Lowering, node: Node, kernel: IndexedCopy, packed: View, indexed: View, batch: int, outer: int
+    lowering: Lowering,
+    node: Node,
+    kernel: IndexedCopy,
+    packed: View,
+    indexed: View,
+    indices: View,
+    batch: int,
+    outer: int,
 ) -> None:
-    indices = lowering.dense(lowering.view(node.inputs[1]))
+    indices = lowering.dense(indices)
     lowering.checked.append(node)
     fault = Ref(lowering.fault, 0, 0, 0), len(lowering.checked)
 
@@ -46,6 +57,7 @@ def gather(op: ops.Gather | ops.GatherND, node: Node, target: Target) -> Lower:
             kernel,
             lowering.output(node.outputs[0], dense=True),
             x,
+            lowering.view(indices),
             batch,
             math.prod(source.shape[shared:first]),
         )
@@ -63,7 +75,9 @@ def scatter(op: ops.ScatterND, node: Node, target: Target) -> Lower | Declined:
         kernel = IndexedCopy(
             f"i{indices.dtype.itemsize}", source.shape[:count], op.wrap, indices.type.size // count, size, True
         )
-        _add_copies(lowering, node, kernel, lowering.dense(lowering.view(updates)), result, 1, 1)
+        _add_copies(
+            lowering, node, kernel, lowering.dense(lowering.view(updates)), result, lowering.view(indices), 1, 1
+        )
 
     return lower if op.combine == "replace" else Declined(f"a scatter that combines by {op.combine} is not implemented")
 
@@ -87,3 +101,33 @@ def suppress(op: ops.NonMaxSuppression, node: Node, target: Target) -> Lower | D
         lowering.add(Job(rows, one_by_one(call), reads, writes, cycles))
 
     return lower if op.limit else Declined("the limit is 0")
+
+
+def _rank(x: Expr) -> Expr:
+    """An int64 that orders as `x` does, with NaN above everything."""
+    if x.dtype.kind != "f":
+        return x.cast("int64")
+    magnitude = abs(x).bitcast("int32").cast("int64")
+    return select(x.apply("ne", x), magnitude.like(2**31), select(x < 0, -magnitude, magnitude))
+
+
+@stages.register
+def top_k(op: ops.TopK, node: Node, target: Target) -> Lower | Declined:
+    def lower(lowering: Lowering, group: Group) -> None:
+        x = lowering.dense(lowering.view(node.inputs[0]))
+        values, positions = (lowering.output(value, dense=True) for value in node.outputs)
+        ranks, length = View.allocate(x.shape, "i8"), x.shape[-1]
+        rows = x.size // length
+        lowering.map(Formula.of(_rank(operand(0, x.kind))), ranks, [x])
+
+        def calls(start: int, stop: int) -> list[Invocation]:
+            shares = ranks.ref(8 * start * length, ()), positions.ref(4 * start * op.k, ())
+            return [Invocation(Selection(length, op.k), (stop - start, *shares))]
+
+        lowering.add(Job(rows, calls, [ranks.buffer], [ranks.buffer, positions.buffer], x.size * op.k / 2))
+        kernel = IndexedCopy("i4", (length,), False, op.k, size_of(x.kind))
+        _add_copies(lowering, node, kernel, values, x, positions, rows, 1)
+
+    if node.inputs[0].dtype.itemsize > 4 or op.k > _MOST_SELECTED:
+        return Declined(f"only k up to {_MOST_SELECTED}, of elements up to 32 bits, is implemented")
+    return lower

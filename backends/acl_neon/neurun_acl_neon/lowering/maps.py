@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-
 from neurun.formulas.expression import Formula
 from neurun_acl_neon.codegen.builder import size_of
 from neurun_acl_neon.codegen.simplify import simplified
@@ -53,7 +52,9 @@ def map_job(formula: Formula, output: View, operands: Sequence[View], target: Ta
     cycles = vectors * (formula_cycles(formula) + 1)
     step = grain(shape)
     alignment = step if grid.size >= 16 * step else 1
-    return Job(grid.size, calls, [view.buffer for view in operands], [output.buffer], cycles, step, alignment)
+    return Job(
+        grid.size, calls, [view.buffer for view in operands], [output.buffer], cycles, step, alignment, by_pixel=True
+    )
 
 
 def transposition_job(output: View, source: View, target: Target) -> Job | None:

@@ -12,7 +12,7 @@ from neurun_acl_neon.jobs import Invocation, Job
 from neurun_acl_neon.kernels.gemm import Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.lowering.factors import Filters, Staged, refusal
-from neurun_acl_neon.lowering.gemms import Multiplier, Panel, panel_buffers, share_panels
+from neurun_acl_neon.lowering.gemms import Multiplier, Panel, cache_sized, panel_buffers, share_panels
 from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
 from neurun_acl_neon.targets import Arithmetic, Target
 from neurun_acl_neon.views import View, grain
@@ -53,7 +53,7 @@ def lower_packed(lowering: Lowering, group: Group) -> None:
         return filters.arranged(centered, channels, zero_point, shift)
 
     multiplier = flat_multiplier(lowering.target, op.arithmetic, x, ending, x.shape[-1], ending.shape[-1], -shift)
-    panels = multiplier.pack((filters.element, zero_point), filters.sources, arrange)
+    panels = cache_sized(multiplier.pack((filters.element, zero_point), filters.sources, arrange))
     lowering.add(flat_job(multiplier, x, ending, panels))
 
 
@@ -98,7 +98,7 @@ def flat_job(multiplier: Multiplier, x: View, ending: Ending, panels: Sequence[P
     step = grain(ending.shape)
     alignment = step if grid.size % (2 * step) == 0 or grid.size > 16 * step else 1
     reads = [x.buffer, *weights, *ending.reads]
-    return Job(grid.size, partial(calls, panels), reads, ending.writes, cycles, step, alignment, split)
+    return Job(grid.size, partial(calls, panels), reads, ending.writes, cycles, step, alignment, split, by_pixel=True)
 
 
 def lower_unpacked(lowering: Lowering, group: Group) -> None:
@@ -146,5 +146,6 @@ def lower_unpacked(lowering: Lowering, group: Group) -> None:
             grid.size * multiplier.cycles_per_pixel,
             grain(ending.shape),
             alignment,
+            by_pixel=True,
         )
     )

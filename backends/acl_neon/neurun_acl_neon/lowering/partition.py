@@ -21,7 +21,7 @@ _MOST_TAIL_TERMS = 64
 
 def claim(node: Node, target: Target) -> Lower | Declined:
     for value in (*node.inputs, *node.outputs):
-        if value.dtype.kind == "c" and not isinstance(node.op, ops.Reinterpret):
+        if value.dtype.kind == "c" and not isinstance(node.op, ops.Reinterpret | ops.Reshape):
             return Declined("complex numbers are not implemented")
         if value.dtype == "float16" and target.family == "any":
             return Declined("the generic target has no float16")
@@ -71,8 +71,10 @@ def _fits_one_kernel(group: Group, target: Target) -> bool:
         return False
     terms = sum(term.primitive != "const" for term in simplified(group.formula).terms)
     shape = group.outputs[0].shape
-    # A tail works on one pixel's channels at a time, which wastes most of a vector if they are few.
-    sparse = 2 * (shape[-1] if shape else 1) < target.lanes and group.outputs[0].type.size > target.lanes
+    # Most tails work on one pixel's channels at a time, which wastes most of a vector if they are few.
+    sparse = 2 * (shape[-1] if shape else 1) <= target.lanes and group.outputs[0].type.size > target.lanes
+    if isinstance(group.head.op, Staged) and not isinstance(group.head.op.product, ops.TransposeConv):
+        sparse = False
     return terms <= (4 if sparse else _MOST_TAIL_TERMS)
 
 

@@ -49,7 +49,7 @@ class Walk:
             for step, view in zip(self.grid.steps, self._views, strict=False)
         ]
         accesses = (Access(view.kind, *strides) for view, strides in zip(self._views, self._strides, strict=True))
-        self.tail = Tail(ending.formula, tuple(accesses), ending.float_operands)
+        self.tail = Tail(ending.formula, tuple(accesses), ending.shape[-1], ending.float_operands)
 
     def refs(self, pixel: int, count: int, channel: int = 0) -> list[Ref]:
         """For `count` pixels of one run, from `channel` onwards."""

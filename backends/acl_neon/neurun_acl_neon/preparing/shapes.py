@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from neurun import Padding, constant, ops
+from neurun import ElementType, Padding, Quantization, constant, ops
 from neurun.plugin import Node, Rewrite, Uses, Value
 from neurun.recipes.basic import reshape, transpose
 from neurun.recipes.shapes import slice_axes
+
+_FEW_FILTERS = 8
 
 
 def pad_as_concat(op: ops.Pad, node: Node, uses: Uses) -> Value:
@@ -73,4 +75,30 @@ def without_multiplier(op: ops.DepthwiseConv2D, node: Node, uses: Uses) -> Value
     return op(reshape(repeated, (*x.shape[:3], weights.shape[3])), weights, *bias)
 
 
-REWRITES: list[Rewrite] = [pad_as_concat, softmax_along_rows, column_as_row, without_multiplier]
+def phases_as_channels(op: ops.TransposeConv, node: Node, uses: Uses) -> Value | None:
+    """With few filters, the outputs of one stride along a row become the channels of one wider pixel."""
+    (x, weights, *bias), (y,) = node.inputs, node.outputs
+    stride, (filters, rows, taps, depth), quantization = op.stride[1], weights.shape, weights.quantization
+    if stride == 1 or filters > _FEW_FILTERS or stride > 8 or y.shape[2] % stride or op.dilation[1] > 1:
+        return None
+    shifts, phases = np.divmod(np.arange(taps) - op.padding.value.left, stride)
+    count = shifts[-1] - shifts[0] + 1
+    # A weight of zero would turn an infinite input into NaN.
+    if not quantization and count * stride != taps:
+        return None
+    zeros = np.reshape(quantization.zero_points, (-1, 1, 1, 1)) if quantization else 0
+    merged = np.empty((stride, filters, rows, count, depth), weights.dtype)
+    merged[...] = zeros
+    merged[phases, :, :, shifts - shifts[0]] = np.moveaxis(weights.known(), 2, 0)
+    if quantization and quantization.axis is not None:
+        quantization = Quantization(quantization.scales * stride, quantization.zero_points * stride, 0)
+    wide = op.replace(
+        stride=(op.stride[0], 1),
+        padding=Padding.explicit(left=-int(shifts[0]), top=op.padding.value.top),
+        output_size=(y.shape[1], y.shape[2] // stride),
+    )
+    wide_weights = constant(merged.reshape(-1, rows, count, depth), ElementType(weights.dtype, quantization))
+    return reshape(wide(x, wide_weights, *(np.tile(value.known(), stride) for value in bias)), y.shape)
+
+
+REWRITES: list[Rewrite] = [pad_as_concat, softmax_along_rows, column_as_row, without_multiplier, phases_as_channels]

@@ -8,6 +8,7 @@ from neurun.recipes.basic import reinterpret
 from neurun_acl_neon.lowering import factors
 from neurun_acl_neon.lowering.convolution import column_margins
 from neurun_acl_neon.lowering.factors import Filters, Staged, recentered
+from neurun_acl_neon.lowering.winograd import choose_tile
 from neurun_acl_neon.targets import Target
 
 
@@ -28,9 +29,11 @@ def stage_products(target: Target) -> Rewrite:
         else:
             arithmetic = factors.matrix_arithmetic(target, x.element, Filters(weights, bias[0] if bias else None))
             x = recentered(x, factors.activation_element(x.element, arithmetic))
+        tile = choose_tile(target, op, *types) if isinstance(op, ops.Conv2D) else None
         if isinstance(op, ops.Conv2D | ops.TransposeConv):
-            margins = column_margins(op, weights.shape[2], x.shape[2], types[2].shape[2])
+            width, step = types[2].shape[2], tile[1] if tile else 1
+            margins = column_margins(op, weights.shape[2], x.shape[2], -(-width // step) * step)
             x = ops.Pad(amounts=((0, 0), (0, 0), margins, (0, 0)))(x) if any(margins) else x
-        return Staged(product=op, arithmetic=arithmetic, types=types)(x, weights, *bias)
+        return Staged(product=op, arithmetic=arithmetic, types=types, winograd_tile=tile)(x, weights, *bias)
 
     return stage

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 from neurun_acl_neon.caches import level_two_bytes
 from neurun_acl_neon.jobs import Job
 from neurun_acl_neon.running.streaming import Stream, Task
-from neurun_acl_neon.views import Buffer
+from neurun_acl_neon.views import FLAT_GRAIN, Buffer
 
 Phase = list[Task]
 
 # Handing work to another thread costs about this much, counting the data that must follow it.
-_CYCLES_PER_TASK = 6000
-_MOST_STREAMED_JOBS = 48
+_CYCLES_PER_TASK = 5000
 # Rows at the edge of a thread's band are computed by its neighbour too.
-_MOST_REPEATED_WORK = 1.08
+_MOST_REPEATED_WORK = 1.06
+_LONGEST_CHAIN = 32
+# Costs are in bytes fetched from beyond the second-level cache.
+_COST_OF_A_CALL = 1000
+_COST_OF_A_WEIGHT = 0.3  # fetched in order, and while computing
+_BEYOND_ALL_CACHES = 16 << 20
 
 
 def schedule(jobs: Sequence[Job], threads: int) -> list[Phase]:
-    return _Scheduler(jobs, threads).phases()
+    scheduler = _Scheduler(jobs, threads)
+    return [phase for start, stop in scheduler.chains() for phase in scheduler.phases(start, stop)]
 
 
 class _Scheduler:
@@ -32,48 +38,69 @@ class _Scheduler:
                 self._first.setdefault(buffer, index)
                 self._last[buffer] = index
 
-    def phases(self) -> list[Phase]:
-        phases, start = [], 0
-        while start < len(self._jobs):
-            stop = start + 1
-            while stop < len(self._jobs) and self._worth_joining(start, stop):
-                stop += 1
-            phases += self._fitted(start, stop)
-            start = stop
-        return phases
+    def chains(self) -> list[tuple[int, int]]:
+        """The cheapest way to cut the jobs into consecutive chains."""
+        costs, starts = [0.0], [0]
+        for stop in range(1, len(self._jobs) + 1):
+            cost, start = min((costs[start] + cost, start) for start, cost in self._chains_to(stop))
+            costs.append(cost)
+            starts.append(start)
+        edges = [len(self._jobs)]
+        while edges[-1]:
+            edges.append(starts[edges[-1]])
+        return list(itertools.pairwise(reversed(edges)))
+
+    def _stored_cost(self, buffer: Buffer) -> float:
+        """Of writing all of it, and then reading it."""
+        if buffer.size < self._threads * self._cache * 0.3:
+            return 0
+        return buffer.size * (5 if buffer.size > _BEYOND_ALL_CACHES else 2)
+
+    def _chains_to(self, stop: int) -> Iterator[tuple[int, float]]:
+        """Each start worth considering, with the chain's cost."""
+        stored = calls = weights = refetched = held = passing = 0.0
+        seen: set[Buffer] = set()
+        reach: dict[Buffer, int] = {}
+        small, flat = 0, True
+        for start in range(stop - 1, max(stop - 1 - _LONGEST_CHAIN, -1), -1):
+            job, alone = self._jobs[start], start == stop - 1
+            small = 0 if any(map(self._stored_cost, job.writes)) else small + 1
+            if not alone and (not job.grain or not self._jobs[stop - 1].grain or small > 4):
+                return
+            flat = flat and job.by_pixel
+            for buffer in set(job.writes) - seen:
+                seen.add(buffer)
+                if self._last[buffer] >= stop or not buffer.in_arena:
+                    stored += self._stored_cost(buffer)
+                else:
+                    # A row that is read once soon makes room for another.
+                    held += buffer.pixel_bytes * (FLAT_GRAIN if flat else buffer.row) * reach.get(buffer, 0.5)
+                    passing += buffer.size
+            if job.reach > 1:
+                reach[job.reads[0]] = job.reach
+            steps, size = job.units / (job.grain or job.units), sum(b.size for b in job.reads if b.data is not None)
+            calls, weights, refetched = calls + steps, weights + size, refetched + steps * size
+            spilled = min(max((held + weights) / self._cache - 0.7, 0), 1)
+            streaming = calls * _COST_OF_A_CALL + spilled * (refetched * _COST_OF_A_WEIGHT + passing)
+            yield start, stored + (0 if alone else streaming)
 
     def _crossing_bytes(self, start: int, cut: int) -> int:
         """What the jobs from `start` leave for those from `cut` on."""
         written = {buffer for job in self._jobs[start:cut] for buffer in job.writes}
         return sum(buffer.size for buffer in written if self._last[buffer] >= cut)
 
-    def _worth_joining(self, start: int, index: int) -> bool:
-        chain = self._jobs[start : index + 1]
-        if len(chain) > _MOST_STREAMED_JOBS or not (chain[0].grain and chain[-1].grain):
-            return False
-        if self._crossing_bytes(start, index) < self._threads * self._cache * 0.3:
-            return False
-        return sum(b.size for b in {b for job in chain for b in job.reads if b.data is not None}) < self._cache * 0.6
-
-    def _task_count(self, cycles: float) -> int:
-        return max(1, min(self._threads, int(cycles / _CYCLES_PER_TASK)))
-
-    def _fitted(self, start: int, stop: int) -> list[Phase]:
-        """One phase if the chain streams well, else cut where the least data crosses."""
+    def phases(self, start: int, stop: int) -> list[Phase]:
+        """One phase if threads can share the chain; else it is cut where the least data crosses."""
         chain = self._jobs[start:stop]
-        count = self._task_count(sum(job.cycles for job in chain))
+        count = max(1, min(self._threads, int(sum(job.cycles for job in chain) / _CYCLES_PER_TASK)))
         if len(chain) == 1:
             return [[Task([(chain[0], call) for call in calls]) for calls in chain[0].tasks(count)]]
         written = {buffer for job in chain for buffer in job.writes}
-        private = {b for b in written if b.in_arena and self._first[b] >= start and self._last[b] < stop}
-        stream = Stream(chain, private)
-        tasks = stream.tasks(count)
-        held = max(task.pool.size for task in tasks)
-        if stream.is_safe and stream.repetition <= _MOST_REPEATED_WORK and held < self._cache * 0.75:
+        stream = Stream(chain, {b for b in written if b.in_arena and self._first[b] >= start and self._last[b] < stop})
+        if tasks := stream.tasks(count, _MOST_REPEATED_WORK):
             return [tasks]
         middle = (start + stop) / 2
         cut = min(
-            range(start + 1, stop),
-            key=lambda cut: self._crossing_bytes(start, cut) * (1 + abs(cut - middle) / len(chain)),
+            range(start + 1, stop), key=lambda at: self._crossing_bytes(start, at) * (1 + abs(at - middle) / len(chain))
         )
-        return self._fitted(start, cut) + self._fitted(cut, stop)
+        return self.phases(start, cut) + self.phases(cut, stop)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from neurun.plugin import plan_memory
 from neurun_acl_neon.jobs import Invocation, Job
-from neurun_acl_neon.views import Buffer, Ref
+from neurun_acl_neon.views import FLAT_GRAIN, Buffer, Ref
 
 Block = tuple[Buffer, int]
 
@@ -22,14 +22,14 @@ class Task:
     calls: list[tuple[Job, Invocation]]
     slots: dict[Block, int] = field(default_factory=dict)
     pool: Buffer = field(default_factory=lambda: Buffer(0))
+    block_bytes: dict[Buffer, int] = field(default_factory=dict)
 
     def locate(self, ref: Ref) -> tuple[Buffer, int]:
-        buffer = ref.buffer
-        if self.slots and buffer.block:
-            block = ref.low // buffer.block
-            if (slot := self.slots.get((buffer, block))) is not None:
-                return self.pool, slot + ref.offset - block * buffer.block
-        return buffer, ref.offset
+        size = self.block_bytes.get(ref.buffer)
+        if size is None:
+            return ref.buffer, ref.offset
+        block = ref.low // size
+        return self.pool, self.slots[ref.buffer, block] + ref.offset - block * size
 
 
 @dataclass(eq=False)
@@ -45,18 +45,23 @@ class Stream:
     """`private` buffers are touched by no job outside the chain."""
 
     def __init__(self, chain: Sequence[Job], private: set[Buffer]) -> None:
-        self._ringed = {buffer for buffer in private if buffer.block}
-        self._written = {buffer for job in chain for buffer in job.writes}
+        self._ringed = set(private)
+        self._flat = all(job.by_pixel for job in chain)
+        self._block_bytes = {
+            buffer: buffer.pixel_bytes * (FLAT_GRAIN if self._flat else buffer.row)
+            or -(-buffer.size // _DEFAULT_BLOCKS)
+            for job in chain
+            for buffer in job.writes
+        }
         self._writers: dict[Block, list[_Unit]] = {}
         self._units = {job: self._cut(job) for job in chain}
         self._results = [job for job in chain if not private.issuperset(job.writes)]
-        self.repetition, self.is_safe = 1.0, True
 
     def _cut(self, job: Job) -> list[_Unit]:
         assert job.grain is not None
-        units, written = [], []
-        for start in range(0, job.units, job.grain):
-            stop = min(start + job.grain, job.units)
+        units, written, step = [], [], FLAT_GRAIN if self._flat else job.grain
+        for start in range(0, job.units, step):
+            stop = min(start + step, job.units)
             calls = job.calls(start, stop)
             blocks = list(dict.fromkeys(block for call in calls for block in self._blocks(call)))
             needs = [unit for block in blocks if block[0] in job.reads for unit in self._writers.get(block, ())]
@@ -69,24 +74,24 @@ class Stream:
     def _blocks(self, call: Invocation) -> list[Block]:
         blocks = []
         for word in call.words:
-            if isinstance(word, Ref) and (buffer := word.buffer) in self._written:
-                size = buffer.block or -(-buffer.size // _DEFAULT_BLOCKS)
+            if isinstance(word, Ref) and (size := self._block_bytes.get(buffer := word.buffer)):
                 first, last = word.low // size, (word.high - 1) // size
                 if first != last:
                     self._ringed.discard(buffer)
                 blocks += [(buffer, index) for index in range(first, last + 1)]
         return blocks
 
-    def tasks(self, count: int) -> list[Task]:
+    def tasks(self, count: int, most_work: float) -> list[Task] | None:
+        """None if the busiest task would do over `most_work` times its share, or if two would get in each other's way."""
         orders = [order for part in range(count) if (order := self._order(part, count))]
-        total = sum(job.cycles for job in self._units)
-        self.repetition = (
-            max(sum(unit.cycles for unit in order) for order in orders) * count / total if count > 1 else 1
-        )
-        exposed = [
-            u for order in orders for u in order if not u.job.repeatable and not self._ringed.issuperset(u.job.writes)
-        ]
-        self.is_safe = len(exposed) == len(set(exposed))
+        if count > 1:
+            share = sum(job.cycles for job in self._units) / count
+            if max(sum(unit.cycles for unit in order) for order in orders) > most_work * share:
+                return None
+            units = [unit for order in orders for unit in order if not unit.job.repeatable]
+            exposed = [unit for unit in units if not self._ringed.issuperset(unit.job.writes)]
+            if len(exposed) > len(set(exposed)):
+                return None
         return [self._task(order) for order in orders]
 
     def _order(self, part: int, count: int) -> list[_Unit]:
@@ -109,6 +114,9 @@ class Stream:
         return list(done)
 
     def _task(self, order: Sequence[_Unit]) -> Task:
-        sizes = {block: block[0].block for unit in order for block in unit.blocks if block[0] in self._ringed}
+        sizes = {
+            block: self._block_bytes[block[0]] for unit in order for block in unit.blocks if block[0] in self._ringed
+        }
         layout = plan_memory((unit.blocks for unit in order), sizes)
-        return Task([(unit.job, call) for unit in order for call in unit.calls], layout.offsets, Buffer(layout.size))
+        calls = [(unit.job, call) for unit in order for call in unit.calls]
+        return Task(calls, layout.offsets, Buffer(layout.size), {b: self._block_bytes[b] for b in self._ringed})

@@ -1,0 +1,163 @@
+"""The transforms on either side of a Winograd convolution's products, for one row of tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from neurun.plugin import Array
+from neurun_acl_neon.codegen.builder import Index, Reg, literal
+from neurun_acl_neon.codegen.jit import Kernel, Words
+from neurun_acl_neon.codegen.vectors import Vectors
+from neurun_acl_neon.kernels.tail import Tail, Total
+
+# Interpolation is at 0, at each of these and its negative, and at infinity. Points near 1 keep the error low.
+_POINTS = {4: (1.0,), 6: (0.75, 1.5), 8: (0.5, 1.0, 2.0)}
+
+
+class Transform(NamedTuple):
+    """Along one axis, `outputs` results of `taps` weights take `size` products: output @ (weight @ w * input @ x)."""
+
+    outputs: int
+    taps: int
+
+    @property
+    def size(self) -> int:
+        return self.outputs + self.taps - 1
+
+    @property
+    def exists(self) -> bool:
+        return self.size == 1 or (self.size in _POINTS and min(self) > 1)
+
+
+class Matrices(NamedTuple):
+    input: Array
+    weight: Array
+    output: Array
+
+
+@cache
+def matrices(transform: Transform) -> Matrices:
+    """Toom-Cook multiplication of polynomials, transposed."""
+    if transform.size == 1:
+        return Matrices(*[np.ones((1, 1))] * 3)
+    points = np.array([0, *(sign * point for point in _POINTS[transform.size] for sign in (1, -1))])
+
+    def powers(count: int) -> Array:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    # Each row of the input's matrix is the monic polynomial that vanishes at all the other points.
+    vanishing = [np.append(np.poly(np.delete(points, i))[::-1], 0) for i in range(len(points))]
+    scales = [np.prod(point - np.delete(points, i)) for i, point in enumerate(points)]
+    inputs = np.vstack([*vanishing, np.poly(points)[::-1]])
+    return Matrices(inputs, powers(transform.taps) / np.array([*scales, 1])[:, None], powers(transform.outputs).T)
+
+
+def _weighted(b: Vectors, weights: Sequence[float], vectors: Sequence[Reg]) -> Reg:
+    terms = sorted(((w, x) for w, x in zip(weights, vectors, strict=True) if w), key=lambda term: term[0] != 1)
+    total = terms[0][1] if terms[0][0] == 1 else b.op("fmul", terms[0][1], terms[0][0])
+    for weight, x in terms[1:]:
+        if abs(weight) == 1:
+            total = b.op("fadd" if weight > 0 else "fsub", total, x)
+        else:
+            total = b.intrinsic("fmuladd", x, literal(weight, "f4", b.lanes), total)
+    return total
+
+
+def _spread(b: Vectors, transform: Transform, x: Sequence[Reg]) -> list[Reg]:
+    """The rows for a point and its negative share their even and odd halves."""
+    rows = matrices(transform).input
+    results = [_weighted(b, rows[0], x)]
+    for row in rows[1:-1:2]:
+        even, point = _weighted(b, row[::2], x[::2]), row[1::2][np.flatnonzero(row[1::2])[-1]]
+        odd = _weighted(b, row[1::2] / point, x[1::2])
+        results += [_weighted(b, (1, sign * point), (even, odd)) for sign in (1, -1)]
+    return [*results, _weighted(b, rows[-1], x)] if len(x) > 1 else results
+
+
+def _collect(b: Vectors, transform: Transform, x: Sequence[Reg], count: int) -> list[Reg]:
+    """Even powers need the sum for a point and its negative, and odd powers the difference."""
+    if len(x) == 1:
+        return list(x)
+    pairs = list(zip(x[1:-1:2], x[2:-1:2], strict=True))
+    halves = [[x[0], *(b.op(opcode, *pair) for pair in pairs), x[-1]] for opcode in ("fadd", "fsub")[:count]]
+    rows = matrices(transform).output[:count]
+    return [_weighted(b, [row[0], *row[1:-1:2], row[-1]], halves[power % 2]) for power, row in enumerate(rows)]
+
+
+@dataclass(frozen=True)
+class Tiles(Kernel):
+    """`count` tiles along a row. Transformed, each is its positions by `channels`, `tile_bytes` apart."""
+
+    down: Transform
+    across: Transform
+    count: int
+    channels: int
+    tile_bytes: int
+
+    def position(self, row: int, column: int) -> int:
+        return 4 * self.channels * (row * self.across.size + column)
+
+
+@dataclass(frozen=True)
+class SpreadTiles(Tiles):
+    """Words: the transformed tiles, the input rows."""
+
+    pitch: int
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        output, rows, width = words.pointer(), words.pointers(self.down.size), min(self.channels, b.lanes)
+
+        def tile(index: Index) -> None:
+            def vector(vector_index: Index) -> None:
+                channel = b.overlapping(vector_index, b.lanes, self.channels - width)
+                sources = [b.offset(b.offset(row, index, self.across.outputs * self.pitch), channel, 4) for row in rows]
+                place = b.offset(b.offset(output, index, self.tile_bytes), channel, 4)
+                columns = [
+                    _spread(b, self.down, [b.load(source, "f4", column * self.pitch, width) for source in sources])
+                    for column in range(self.across.size)
+                ]
+                for row, partial in enumerate(zip(*columns, strict=True)):
+                    for column, result in enumerate(_spread(b, self.across, partial)):
+                        b.store(result, place, self.position(row, column), width)
+
+            b.loop(-(-self.channels // b.lanes), vector)
+
+        b.loop(self.count, tile)
+
+
+@dataclass(frozen=True)
+class CollectTiles(Tiles):
+    """The first `rows` by `columns` of the results. Words: the tiles' products, then each row's tail arrays."""
+
+    rows: int
+    columns: int
+    tail: Tail
+
+    def emit(self, b: Vectors, words: Words) -> None:
+        source, arrays = words.pointer(), [self.tail.pointers(words) for _ in range(self.rows)]
+        width = min(self.channels, b.lanes)
+
+        def tile(index: Index, kept: int) -> None:
+            def vector(vector_index: Index) -> None:
+                channel = b.overlapping(vector_index, b.lanes, self.channels - width)
+                place = b.offset(b.offset(source, index, self.tile_bytes), channel, 4)
+                columns = []
+                for column in range(self.across.size):
+                    loaded = [b.load(place, "f4", self.position(row, column), width) for row in range(self.down.size)]
+                    columns.append(_collect(b, self.down, loaded, self.rows))
+                for pointers, partial in zip(arrays, zip(*columns, strict=True), strict=True):
+                    at_tile = self.tail.advance(b, pointers, pixels=index, times=self.across.outputs)
+                    totals = [Total(i, 0, width, x) for i, x in enumerate(_collect(b, self.across, partial, kept))]
+                    self.tail.store(b, self.tail.advance(b, at_tile, channels=channel), totals)
+
+            b.loop(-(-self.channels // b.lanes), vector)
+
+        whole, rest = divmod(self.columns, self.across.outputs)
+        b.loop(whole, lambda index: tile(index, self.across.outputs))
+        if rest:
+            tile(whole, rest)

@@ -38,6 +38,7 @@ _LOOKALIKES = {
     b"version https://git-lfs": ("a Git LFS pointer, not the model itself", "fetch it with `git lfs pull`"),
     b"PK\x03\x04": ("a zip archive", "unpack it and pass the model inside"),
     b"\x1f\x8b": ("gzip-compressed", "unpack it first"),
+    rb"(?i)\s*<(!doctype )?html": ("a web page, not the model itself", "download the raw file"),
     b"\x89HDF": ("an HDF5 (Keras) file", "convert it to .tflite or ONNX"),
 }
 
@@ -75,18 +76,26 @@ def _download(address: str) -> Path:
     return path
 
 
-def load_graph(file: ModelFile, loaders: Sequence[Loader]) -> Graph:
-    where = repr(str(file.path)) if file.path else "the model"
+def loader_for(file: ModelFile, loaders: Sequence[Loader]) -> Loader:
     for magic, (what, remedy) in _LOOKALIKES.items():
-        if file.data.startswith(magic):
-            raise ModelError(f"{where} is {what}", remedy)
+        if re.match(magic, file.data):
+            raise ModelError(f"{_where(file)} is {what}", remedy)
     for loader in loaders:
         if loader.recognises(file.data):
-            try:
-                return loader.load(file)
-            except NeurunError as error:
-                error.locate(where)
-                raise
+            return loader
     found = f"starts with {file.data[:8]!r}" if file.data else "is empty"
     formats = " or ".join(loader.name for loader in loaders)
-    raise ModelError(f"{where} {found}, which is no known format", f"expected a {formats} model")
+    raise ModelError(f"{_where(file)} {found}, which is no known format", f"expected a {formats} model")
+
+
+def load_graph(file: ModelFile, loaders: Sequence[Loader]) -> Graph:
+    loader = loader_for(file, loaders)
+    try:
+        return loader.load(file)
+    except NeurunError as error:
+        error.locate(_where(file))
+        raise
+
+
+def _where(file: ModelFile) -> str:
+    return repr(str(file.path)) if file.path else "the model"

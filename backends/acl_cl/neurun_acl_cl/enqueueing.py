@@ -65,20 +65,15 @@ class Batch:
     """At least one kernel, each with its arguments set."""
 
     def __init__(self, kernels: Sequence[tuple[cl.Kernel, Kernel]]) -> None:
-        self._launches = [(bound, (k.groups * k.group_size,), (k.group_size,)) for bound, k in kernels]
-        self._table = np.array([(bound.int_ptr, *size, *local) for bound, size, local in self._launches], np.uintp)
+        self.kernels = kernels
+        self._table = np.array(
+            [(bound.int_ptr, k.groups * k.group_size, k.group_size) for bound, k in kernels], np.uintp
+        )
         self._address = self._table.ctypes.data
         self._loop, self._entry, _ = _native_loop()
 
     def enqueue(self, queue: cl.CommandQueue) -> None:
         with calling("run the model"):
-            if status := self._loop(self._entry, queue.int_ptr, self._address, len(self._launches)):
+            if status := self._loop(self._entry, queue.int_ptr, self._address, len(self.kernels)):
                 raise failure("run the model", status)
             queue.flush()
-
-    def time_each(self, queue: cl.CommandQueue) -> list[float]:
-        """Each kernel's seconds on the device. `queue` must have profiling enabled."""
-        with calling("run the model"):
-            events = [cl.enqueue_nd_range_kernel(queue, *launch) for launch in self._launches]
-            queue.finish()
-            return [(event.profile.end - event.profile.start) * 1e-9 for event in events]

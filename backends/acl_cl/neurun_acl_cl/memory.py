@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyopencl as cl
 
 from neurun.errors import BackendError
-from neurun.plugin import Array, Memory, TensorType, Value, derive
-from neurun_acl_cl.codegen.code import Packed
+from neurun.plugin import Array, Memory, TensorType, derive
+from neurun_acl_cl.codegen.constants import Packed
 from neurun_acl_cl.devices import context_of
 from neurun_acl_cl.driver import LESS_MEMORY, calling, forked
+from neurun_acl_cl.uploading import Uploader
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,21 +22,21 @@ class Resident:
     buffer: cl.Buffer
 
 
-class DeviceMemory(Memory[cl.Buffer]):
+@dataclass(eq=False)
+class Tensor:
+    """A value that crosses between the host and the device."""
+
+    buffer: cl.Buffer
+    uploader: Uploader | None = None
+
+
+class DeviceMemory(Memory[Tensor]):
     def __init__(self, device: cl.Device) -> None:
         self.device = device
-        self._timed: cl.CommandQueue | None = None
         with calling("open the device"):
             self.context = context_of(device)
             self.queue = cl.CommandQueue(self.context)
-
-    def timed_queue(self) -> cl.CommandQueue:
-        """A queue whose events tell the time. All work so far is done."""
-        with calling("run the model"):
-            self.queue.finish()
-            if self._timed is None:
-                self._timed = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        return self._timed
+            self._pinned = not device.host_unified_memory
 
     def require_room(self, sizes: Sequence[int]) -> None:
         """Drivers allocate lazily, so too large a model would otherwise fail only when it runs."""
@@ -62,30 +62,27 @@ class DeviceMemory(Memory[cl.Buffer]):
             cl.enqueue_copy(self.queue, buffer, array)
         return buffer
 
-    def allocate(self, type: TensorType) -> cl.Buffer:
-        return self.reserve(type.nbytes)
+    def allocate(self, type: TensorType) -> Tensor:
+        return Tensor(self.reserve(type.nbytes))
 
-    def upload(self, array: Array, buffer: cl.Buffer) -> None:
-        if array.size:
-            with calling("take an input"):
-                cl.enqueue_copy(self.queue, buffer, array)
+    def upload(self, array: Array, buffer: Tensor) -> None:
+        if not array.size:
+            return
+        with calling("take an input"):
+            if not self._pinned:
+                cl.enqueue_copy(self.queue, buffer.buffer, array)
+                return
+            buffer.uploader = buffer.uploader or Uploader(self.queue, buffer.buffer, array.nbytes)
+            buffer.uploader.start(array)
 
-    def download(self, buffer: cl.Buffer, array: Array) -> None:
+    def download(self, buffer: Tensor, array: Array) -> None:
         if array.size:
             with calling("run the model"):
-                cl.enqueue_copy(self.queue, array, buffer)
+                cl.enqueue_copy(self.queue, array, buffer.buffer)
 
-    def resident(self, constant: Value | Packed) -> Resident:
-        if isinstance(constant, Packed):
-            return self._share(constant.recipe, constant.sources, lambda: constant.make().astype(constant.dtype))
-        return self._share("as it is", [constant.known()], constant.known)
-
-    def _share(self, recipe: Hashable, sources: Sequence[Array], make: Callable[[], Array]) -> Resident:
-        def upload() -> Resident:
-            with np.errstate(over="ignore"):
-                return Resident(self.filled(np.ascontiguousarray(make())))
-
-        return derive(("acl_cl", self.device.int_ptr, recipe), sources, upload)
+    def resident(self, constant: Packed) -> Resident:
+        recipe = ("acl_cl", self.device.int_ptr, constant.recipe)
+        return derive(recipe, constant.sources, lambda: Resident(self.filled(constant.contents())))
 
     def close(self) -> None:
         if not forked():

@@ -42,11 +42,8 @@ class _Job:
 
     group: Group
     head: Head
+    output: Value
     inlined: list[_Job] = field(default_factory=list)
-
-    @property
-    def output(self) -> Value:
-        return self.group.outputs[0]
 
     @property
     def operands(self) -> tuple[Value, ...]:
@@ -88,7 +85,10 @@ class _Scheduler:
         self._jobs: dict[Value, _Job] = {}
         self._views: dict[Value, Value] = {}
         for group in group_nodes(partition, lambda group: True):
-            job = _Job(group, heads(group.head, traits) if group.head else _NO_HEAD)
+            job = _Job(group, heads(group.head, traits) if group.head else _NO_HEAD, group.outputs[0])
+            for made, head in job.head.before:
+                assert group.head is not None
+                self._jobs[made] = _Job(Group((group.head,), group.head), head, made)
             self._inline_into(job)
             if not self._becomes_view(job):
                 self._jobs[job.output] = job

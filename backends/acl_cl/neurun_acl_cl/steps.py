@@ -9,18 +9,15 @@ import pyopencl as cl
 
 from neurun.errors import IndexOutOfRange
 from neurun.plugin import Buffers, Graph, Value, plan_memory
-from neurun_acl_cl.codegen.code import Argument, IndexCheck, Packed
-from neurun_acl_cl.driver import calling
+from neurun_acl_cl.codegen.code import Argument, IndexCheck
+from neurun_acl_cl.codegen.constants import Packed
 from neurun_acl_cl.enqueueing import Batch
-from neurun_acl_cl.memory import DeviceMemory
+from neurun_acl_cl.memory import DeviceMemory, Tensor
 from neurun_acl_cl.programs import Program
 from neurun_acl_cl.scheduling import Launch
+from neurun_acl_cl.timing import time_each
 
 NO_FAULT = np.zeros(3, np.int64)
-
-
-def is_constant(argument: Argument) -> bool:
-    return isinstance(argument, Packed) or (isinstance(argument, Value) and argument.data is not None)
 
 
 class DeviceStage:
@@ -31,13 +28,13 @@ class DeviceStage:
         self.ends = (*partition.inputs, *partition.outputs)
         steps = [launch.kernel.arguments for launch in launches]
         arguments = dict.fromkeys(argument for step in steps for argument in step)
-        between = [a for a in arguments if isinstance(a, Value) and a.data is None and a not in self.ends]
+        between = [a for a in arguments if isinstance(a, Value) and a not in self.ends]
         # Planned in units of whole buffers: one arena could exceed the largest buffer that a device allows.
         self.slots = plan_memory(steps, dict.fromkeys(between, 1), alignment=1).offsets
         self.slot_sizes: dict[int, int] = {}
         for value in between:
             self.slot_sizes[self.slots[value]] = max(self.slot_sizes.get(self.slots[value], 0), value.type.nbytes)
-        self.constants = {a: memory.resident(a) for a in arguments if not isinstance(a, IndexCheck) and is_constant(a)}
+        self.constants = {a: memory.resident(a) for a in arguments if isinstance(a, Packed)}
         weights = [resident.buffer.size for resident in set(self.constants.values())]
         memory.require_room([*self.slot_sizes.values(), *weights, *(value.type.nbytes for value in self.ends)])
 
@@ -51,13 +48,11 @@ class DeviceStep:
     def __init__(self, stage: DeviceStage, buffers: Buffers) -> None:
         self._stage, self._memory = stage, stage.memory
         slots = {slot: self._memory.reserve(size) for slot, size in stage.slot_sizes.items()}
-        self._buffers: dict[Argument, cl.Buffer] = {
-            **{value: slots[slot] for value, slot in stage.slots.items()},
-            **{value: buffers[value] for value in stage.ends},
-            **{constant: resident.buffer for constant, resident in stage.constants.items()},
-        }
+        self._buffers: dict[Argument, cl.Buffer] = {value: slots[slot] for value, slot in stage.slots.items()}
+        self._buffers.update((value, buffers[value].buffer) for value in stage.ends)
+        self._buffers.update((constant, resident.buffer) for constant, resident in stage.constants.items())
         self._checks = [a for launch in stage.launches for a in launch.kernel.arguments if isinstance(a, IndexCheck)]
-        self._buffers |= {check: self._memory.filled(NO_FAULT) for check in self._checks}
+        self._buffers.update((check, self._memory.filled(NO_FAULT)) for check in self._checks)
         self._batch = Batch([(stage.program.bind(kernel, self._buffers), kernel) for kernel, _ in stage.launches])
 
     def __call__(self) -> None:
@@ -66,7 +61,7 @@ class DeviceStep:
             self._raise_faults()
 
     def profile(self) -> list[tuple[Sequence[str], float]]:
-        times = self._batch.time_each(self._memory.timed_queue())
+        times = time_each(self._batch.kernels, self._memory)
         self._raise_faults()
         return [(launch.nodes, seconds) for launch, seconds in zip(self._stage.launches, times, strict=True)]
 
@@ -74,9 +69,9 @@ class DeviceStep:
         faults = []
         for check in self._checks:
             report = np.empty_like(NO_FAULT)
-            self._memory.download(self._buffers[check], report)
+            self._memory.download(Tensor(self._buffers[check]), report)
             if report[0]:
-                self._memory.upload(NO_FAULT, self._buffers[check])
+                self._memory.upload(NO_FAULT, Tensor(self._buffers[check]))
                 faults.append(f"node {check.node}: index {report[1]} is outside a dimension of {report[2]}")
         if faults:
             raise IndexOutOfRange(faults[0])

@@ -14,17 +14,15 @@ from neurun.plugin import DiskCache, Value
 from neurun_acl_cl.codegen.code import Argument, IndexCheck, Kernel
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.devices import identity
-from neurun_acl_cl.enqueueing import Batch
 from neurun_acl_cl.memory import DeviceMemory
 from neurun_acl_cl.programs import Program
 from neurun_acl_cl.scheduling import Option
 from neurun_acl_cl.steps import NO_FAULT
+from neurun_acl_cl.timing import time_each
 
 T = TypeVar("T")
 
 _REPEATS = 7
-# What passes between two kernels, and no event measures.
-_GAP_SECONDS = 1e-6
 
 
 class Tuner:
@@ -45,7 +43,7 @@ class Tuner:
             self._disk.put(key, choice)
         self._choices[key] = choice
         position, seconds = json.loads(choice)
-        return Option(seconds + _GAP_SECONDS, options[position].make)
+        return Option(seconds, options[position].make)
 
     def time(self, kernels: Sequence[Kernel]) -> list[float]:
         program = Program(self._memory.device, self._traits, kernels, keep=False)
@@ -53,15 +51,15 @@ class Tuner:
         buffers = {argument: self._buffer(argument) for argument in arguments}
 
         def seconds(kernel: Kernel) -> float:
-            batch = Batch([(program.bind(kernel, buffers), kernel)] * _REPEATS)
-            return min(batch.time_each(self._memory.timed_queue()))
+            bound = program.bind(kernel, buffers)
+            return min(time_each([(bound, kernel)] * _REPEATS, self._memory))
 
         return [seconds(kernel) if program.fits(kernel) else math.inf for kernel in kernels]
 
     def _buffer(self, argument: Argument) -> cl.Buffer:
         if isinstance(argument, IndexCheck):
             return self._memory.filled(NO_FAULT)
-        if isinstance(argument, Value) and argument.data is None:
+        if isinstance(argument, Value):
             return self._memory.filled(np.ones(argument.type.size, argument.dtype))
         return self._memory.resident(argument).buffer
 

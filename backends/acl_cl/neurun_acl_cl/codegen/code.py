@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from neurun import constant
 from neurun.formulas.expression import Formula, Term
 from neurun.plugin import Array, DType, TensorType, Value
+from neurun_acl_cl.codegen.constants import Packed, as_packed, bundle
 from neurun_acl_cl.codegen.dialect import c_type, lanes_of, literal, spell, vector_of, vector_type
 from neurun_acl_cl.codegen.index import ALWAYS, NEVER, Index, ceil_div
 from neurun_acl_cl.codegen.traits import Traits
@@ -26,16 +27,7 @@ Compute = Callable[["Code", Index, int], Lanes]
 
 GROUP_SIZE = 128
 _LONGEST_INDEX = 160
-
-
-@dataclass(frozen=True, eq=False)
-class Packed:
-    """Constants rearranged for a kernel. They are made only if the device does not hold them yet."""
-
-    dtype: DType
-    recipe: Hashable
-    sources: Sequence[Array]
-    make: Callable[[], Array]
+_SMALL_CONSTANT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +39,7 @@ class IndexCheck:
 
 
 Argument = Value | Packed | IndexCheck
+"""A kernel's own arguments include no constant Value: each has become a Packed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,12 +82,24 @@ class Code:
         return Index.of("task", 0, count - 1)
 
     def kernel(self) -> Kernel:
+        """Each argument makes a launch slower, so the small constants share one."""
+        named = {
+            as_packed(a) if isinstance(a, Value) and a.data is not None else a: n for a, n in self._arguments.items()
+        }
+        small = [a for a in named if isinstance(a, Packed) and a.nbytes <= _SMALL_CONSTANT_BYTES]
+        pointers = []
+        if len(small) > 1:
+            together, offsets = bundle(small)
+            named[together] = "constants"
+            for part, offset in zip(small, offsets, strict=True):
+                pointer = f"global const {c_type(part.dtype)}*"
+                pointers.append(f"  {pointer} {named.pop(part)} = ({pointer})(constants + {offset});")
         parameters = (
             f"global {'' if argument in self._written else 'const '}{c_type(argument.dtype)}* restrict {name}"
-            for argument, name in self._arguments.items()
+            for argument, name in named.items()
         )
-        source = "\n".join([f"({', '.join(parameters)}) {{", *self._declarations, *self._lines, "}\n"])
-        return Kernel(source, tuple(self._arguments), self._groups, self._group_size)
+        source = "\n".join([f"({', '.join(parameters)}) {{", *self._declarations, *pointers, *self._lines, "}\n"])
+        return Kernel(source, tuple(named), self._groups, self._group_size)
 
     def line(self, text: str) -> None:
         self._lines.append("  " * self._depth + text)

@@ -54,6 +54,14 @@ uint uchar_dot(uint x, uint w, uint s) { asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+
 #if PTX >= 80
 float float_min(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 float float_max(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#define MMA(T, BYTES) uint4 T##_mma(uint4 a, uint2 b, uint4 c) { \\
+    uint a0 = a.x, a1 = a.y, a2 = a.z, a3 = a.w, b0 = b.x, b1 = b.y, c0 = c.x, c1 = c.y, c2 = c.z, c3 = c.w; \\
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32." BYTES ".s8.s32 " \\
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \\
+        : "+r"(c0), "+r"(c1), "+r"(c2), "+r"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1)); \\
+    return (uint4)(c0, c1, c2, c3); }
+MMA(char, "s8")
+MMA(uchar, "u8")
 #else
 float float_min(float a, float b) { return a < b || a != a ? a : b; }
 float float_max(float a, float b) { return a > b || a != a ? a : b; }

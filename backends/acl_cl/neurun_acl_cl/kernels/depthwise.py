@@ -9,7 +9,8 @@ from functools import partial
 
 from neurun import ops
 from neurun.plugin import Node
-from neurun_acl_cl.codegen.code import Code, Lanes, Packed
+from neurun_acl_cl.codegen.code import Code, Lanes
+from neurun_acl_cl.codegen.constants import Packed
 from neurun_acl_cl.codegen.index import Index, ceil_div, ravel, within
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.head import Candidate, Head, Target, heads, streaming_cycles, window_position
@@ -33,7 +34,7 @@ class _Depthwise:
         self._packed: Packed | None = None
         if self._w.data is not None:
             sums, recipe = self._sums, ("depthwise", self._w.element, self._sums.dtype)
-            self._packed = Packed(sums.dtype, recipe, [self._w.data], sums.centered_weights)
+            self._packed = Packed(sums.dtype, self._w.type.size, recipe, [self._w.data], sums.centered_weights)
 
     def compute(self, code: Code, index: Index, width: int) -> Lanes:
         at = index.unravel(self._y.shape)

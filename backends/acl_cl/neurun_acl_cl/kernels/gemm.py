@@ -13,23 +13,26 @@ from neurun_acl_cl.kernels.head import Target
 from neurun_acl_cl.kernels.matrices import Words
 from neurun_acl_cl.kernels.tilings import Tiling
 
+Read = Callable[[Index, Index, Index], str]
+"""From the step, and a row and a column within the step's part of an operand, to a vector."""
+
 
 @dataclass(frozen=True)
 class _Panel:
     """One step's part of an operand, which the work-group copies into local memory."""
 
-    start: int
     height: int
     width: int
-    pitch: int
-    read: Callable[[Index, Index, Index], str]
-    """From the step, a row and a column of the panel to a vector."""
-
-    def place(self, row: Index, column: Index) -> Index:
-        return row * self.pitch + column + self.start
+    read: Read
+    place: Callable[[Index, Index], Index]
 
 
-class _Gemm:
+class Gemm:
+    """A work-item sums its `rows` by its `columns` of vectors, over its `slice` of each step's depth."""
+
+    adjacent = 1
+    """How many of its columns lie side by side."""
+
     def __init__(self, words: Words, tiling: Tiling, target: Target, code: Code) -> None:
         self.words, self.tiling, self.target, self.code = words, tiling, target, code
         self.matrices, self.vector = words.matrices, f"{words.type}4"
@@ -38,13 +41,7 @@ class _Gemm:
         group, self.item = code.launch(math.prod(tiles), t.items)
         self.batch, tile_row, tile_column = group.unravel(tiles)
         self.top, self.left = tile_row * t.height, tile_column * t.width
-        # Without staging, neighbouring work-items read neighbouring chunks of a row.
-        if t.staged:
-            self.slice, down, across = self.item.unravel((t.slices, t.down, t.across))
-        else:
-            down, self.slice, across = self.item.unravel((t.down, t.slices, t.across))
-        self.rows = [down + i * t.down for i in range(t.rows)]
-        self.columns = [across + j * t.across for j in range(t.vectors)]
+        self.slice, self.rows, self.columns = self._share()
         self.steps = ceil_div(words.chunks, t.depth)
         self.totals = [[code.let(self.vector, "0") for _ in self.columns] for _ in self.rows]
         self.row_totals = [code.let(words.type, "0") for _ in self.rows]
@@ -64,8 +61,18 @@ class _Gemm:
             self._add_slices()
             return
         for row, totals in zip(self.rows, self.totals, strict=True):
-            for column, total in zip(self.columns, totals, strict=True):
-                self._store(row, column * 4, lanes_of(total, 4))
+            for j in range(0, len(totals), self.adjacent):
+                lanes = [lane for total in totals[j : j + self.adjacent] for lane in lanes_of(total, 4)]
+                self._store(row, self.columns[j] * 4, lanes)
+
+    def _share(self) -> tuple[Index, list[Index], list[Index]]:
+        t = self.tiling
+        if t.staged:
+            slice_, down, across = self.item.unravel((t.slices, t.down, t.across))
+        else:
+            # Neighbouring work-items read neighbouring chunks of a row.
+            down, slice_, across = self.item.unravel((t.down, t.slices, t.across))
+        return slice_, [down + i * t.down for i in range(t.rows)], [across + j * t.across for j in range(t.vectors)]
 
     def _vector(self, column: Index) -> Index:
         return (self.left + column).clipped(self.words.vectors)
@@ -79,9 +86,7 @@ class _Gemm:
             self.code, self.batch, step * (4 * self.tiling.depth) + word, self._vector(column)
         )
 
-    def _multiply(
-        self, step: Index, inputs: Callable[[Index, Index, Index], str], weights: Callable[[Index, Index, Index], str]
-    ) -> None:
+    def _multiply(self, step: Index, inputs: Read, weights: Read) -> None:
         code = self.code
         with code.loop(self.tiling.unroll) as turn:
             chunk = turn * self.tiling.slices + self.slice
@@ -97,9 +102,14 @@ class _Gemm:
     def _multiply_staged(self) -> None:
         """Panels alternate between two places, and the next is fetched into registers during the arithmetic."""
         code, t = self.code, self.tiling
-        panels = [_Panel(0, t.height, t.depth, t.input_pitch, self._read_input)]
-        if t.staged == 2:
-            panels.append(_Panel(t.height * t.input_pitch, 4 * t.depth, t.width, t.width, self._read_weights))
+
+        def weights_place(word: Index, column: Index) -> Index:
+            return word * t.width + word // 4 * (t.chunk_pitch - 4 * t.width) + column + t.height * t.input_pitch
+
+        panels = [
+            _Panel(t.height, t.depth, self._read_input, lambda row, chunk: row * t.input_pitch + chunk),
+            _Panel(4 * t.depth, t.width, self._read_weights, weights_place),
+        ][: t.staged]
         copies = [
             (panel, self.item + start, code.let(self.vector, "0"))
             for panel in panels
@@ -114,7 +124,7 @@ class _Gemm:
         def place(panel: _Panel, step: Index, row: Index, column: Index) -> str:
             return f"{self.scratch}[{step % 2 * t.panel_vectors + panel.place(row, column)}]"
 
-        def staged(panel: _Panel) -> Callable[[Index, Index, Index], str]:
+        def staged(panel: _Panel) -> Read:
             return lambda step, row, column: code.let(self.vector, place(panel, step, row, column))
 
         fetch(Index())
@@ -159,7 +169,3 @@ class _Gemm:
                 self.target.store(
                     code, start + at, self.words.finish(code, totals[lane : lane + width], self.batch, at)
                 )
-
-
-def write_gemm(words: Words, tiling: Tiling, target: Target, code: Code) -> None:
-    _Gemm(words, tiling, target, code).write()

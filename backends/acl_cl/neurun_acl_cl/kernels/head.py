@@ -52,6 +52,8 @@ class Head:
     """Inputs whose elements are each read at most once, so that computing them on the spot costs nothing."""
     fed: Value | None = None
     """An input that is read a few times. Whether to compute it on the spot is weighed."""
+    before: tuple[tuple[Value, Head], ...] = ()
+    """Kernels that run first, each with the tensor that it makes."""
 
 
 def mapped(compute: Compute, target: Target, reads: int = 1) -> Candidate:

@@ -12,11 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurun.plugin import Array, DType
-from neurun_acl_cl.codegen.code import Code, Lanes, Packed
+from neurun_acl_cl.codegen.code import Code, Lanes
+from neurun_acl_cl.codegen.constants import Packed
 from neurun_acl_cl.codegen.dialect import c_type, lanes_of, vector_of
 from neurun_acl_cl.codegen.index import Index, all_of, ceil_div
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.sums import Sums
+
+ONES = "0x01010101U"
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Matrices:
     """From constant weights to [matrices, columns, depth]."""
     arrangement: Hashable
     """Equal where `arrange` is."""
+    distinct: int | None = None
+    """How many matrices of weights there are, if not one for each batch."""
     matrix: Callable[[Index], Index] = lambda batch: batch
     channel: Callable[[Index], Index] = lambda batch: Index()
     """The output channel of a batch's first column."""
@@ -56,7 +61,8 @@ class Words:
         self.chunks = ceil_div(matrices.depth, 4 * self.factors)
         self.vectors = ceil_div(matrices.columns, 4)
         self.run = math.gcd(matrices.run, 4 * self.factors)
-        self._packed = None if sums.w.data is None else self._constant(self.dtype, self._pack)
+        self._count = matrices.distinct or matrices.batches
+        self._packed = None if sums.w.data is None else self._constant(4 * (self.chunks + 1), self._pack)
 
     def read_input(self, code: Code, batch: Index, row: Index, chunk: Index) -> str:
         """A chunk of a row, as a vector."""
@@ -102,10 +108,11 @@ class Words:
     def _as_chunk(self, lanes: Lanes) -> str:
         return vector_of(self.type, lanes)
 
-    def _constant(self, dtype: DType, make: Callable[[], Array]) -> Packed:
-        sums = self.sums
-        recipe = (make.__qualname__, dtype, self.matrices.arrangement, sums.w.element, sums.x.element.zero_point)
-        return Packed(dtype, recipe, [sums.w.known()], make)
+    def _constant(self, words: int, make: Callable[[], Array]) -> Packed:
+        """So many words for each column of each matrix."""
+        w, zero_point = self.sums.w, self.sums.x.element.zero_point
+        recipe = (make.__qualname__, self.dtype, self.matrices.arrangement, w.element, zero_point)
+        return Packed(self.dtype, self._count * words * 4 * self.vectors, recipe, [w.known()], make)
 
     def _padded(self, dtype: DType) -> Array:
         """Centered weights as [matrices, depth, columns], filled up to whole vectors and one chunk of zeros more."""
@@ -129,22 +136,23 @@ class ByteWords(Words):
 
     def __init__(self, matrices: Matrices, sums: Sums) -> None:
         super().__init__(matrices, sums)
-        self._dot = f"{c_type(sums.x.dtype)}_dot"
+        self.byte = c_type(sums.x.dtype)
         self._signed_zero_points = sums.zero_points - (128 if sums.w.dtype.kind == "u" else 0)
-        self._offsets = self._constant(self.dtype, self._column_zero_points)
-        self._corrections = self._constant(self.dtype, self._column_corrections)
+        self.tallies = bool(self._signed_zero_points.any())
+        self._offsets = self._constant(1, self._column_zero_points)
+        self._corrections = self._constant(1, self._column_corrections)
 
     def accumulate(self, code: Code, total: str, word: str, weights: str) -> None:
         pairs = zip(lanes_of(weights, 4), lanes_of(total, 4), strict=True)
-        code.assign(lanes_of(total, 4), [f"{self._dot}({word}, {w}, {lane})" for w, lane in pairs])
+        code.assign(lanes_of(total, 4), [f"{self.byte}_dot({word}, {w}, {lane})" for w, lane in pairs])
 
     def tally(self, code: Code, total: str, chunk: str) -> None:
-        if self._signed_zero_points.any():
+        if self.tallies:
             for word in lanes_of(chunk, 4):
-                code.assign([total], [f"{self._dot}({word}, 0x01010101U, {total})"])
+                code.assign([total], [f"{self.byte}_dot({word}, {ONES}, {total})"])
 
     def settle(self, code: Code, total: str, row_total: str, batch: Index, vector: Index) -> None:
-        if self._signed_zero_points.any():
+        if self.tallies:
             offsets = code.read(self._offsets, (self.matrices.matrix(batch) * self.vectors + vector) * 4, 4)
             code.line(f"{total} -= {vector_of('uint', offsets)} * {row_total};")
 
@@ -168,13 +176,12 @@ class ByteWords(Words):
         return vector_of("uint", self._joined(lanes) if self.run < 4 else lanes)
 
     def _joined(self, lanes: Lanes) -> Lanes:
-        byte = c_type(self.sums.x.dtype)
-        return [f"as_uint({vector_of(byte, lanes[i : i + 4])})" for i in range(0, len(lanes), 4)]
+        return [f"as_uint({vector_of(self.byte, lanes[i : i + 4])})" for i in range(0, len(lanes), 4)]
 
     def _column_zero_points(self) -> Array:
         """z, as [matrices, columns]."""
-        m, count = self.matrices, len(self.matrices.arrange(self.sums.w.known()))
-        channels = np.array([m.channel(Index(i)).offset for i in range(count)])[:, None] + np.arange(4 * self.vectors)
+        firsts = np.array([self.matrices.channel(Index(batch)).offset for batch in range(self._count)])
+        channels = firsts[:, None] + np.arange(4 * self.vectors)
         return np.take(self._signed_zero_points, channels, mode="clip")
 
     def _column_corrections(self) -> Array:

@@ -11,32 +11,10 @@ from neurun import ops
 from neurun.plugin import Array, Node
 from neurun_acl_cl.codegen.index import ALWAYS, Index, all_of, ceil_div, ravel, within
 from neurun_acl_cl.codegen.traits import Traits
-from neurun_acl_cl.kernels.gemm import write_gemm
-from neurun_acl_cl.kernels.head import Candidate, Head, Target, heads, window_position
-from neurun_acl_cl.kernels.matrices import Matrices, choose_words
-from neurun_acl_cl.kernels.sums import Sums
-from neurun_acl_cl.kernels.tilings import Problem, best_tilings
-
-
-def _head(op: ops.Product, node: Node, matrices: Matrices, pointwise: bool = False) -> Head:
-    def candidates(target: Target) -> list[Candidate]:
-        words = choose_words(matrices, Sums(op, node), target.traits)
-        problem = Problem(
-            batches=matrices.batches,
-            rows=matrices.rows,
-            chunks=words.chunks,
-            vectors=words.vectors,
-            word_bytes=words.dtype.itemsize,
-            factors=words.factors,
-            runs=4 * words.factors // words.run,
-            windowed=matrices.run < matrices.depth,
-            fed_reads=target.fed_reads,
-        )
-        tilings = best_tilings(problem, target.traits)
-        return [Candidate(cycles, partial(write_gemm, words, tiling, target)) for cycles, tiling in tilings]
-
-    x = node.inputs[0]
-    return Head(candidates=candidates, fed=x if pointwise and node.inputs.count(x) == 1 else None)
+from neurun_acl_cl.kernels.gemm_head import gemm_head
+from neurun_acl_cl.kernels.head import Head, heads, window_position
+from neurun_acl_cl.kernels.matrices import Matrices
+from neurun_acl_cl.kernels.winograd import winograd, winograd_pays
 
 
 def _row_by_row(rows: int, depth: int, columns: int) -> Matrices:
@@ -53,7 +31,7 @@ def _row_by_row(rows: int, depth: int, columns: int) -> Matrices:
 def fully_connected(op: ops.FullyConnected, node: Node, traits: Traits) -> Head:
     x, w = node.inputs[:2]
     columns, depth = w.shape
-    return _head(op, node, _row_by_row(x.type.size // depth, depth, columns), pointwise=True)
+    return gemm_head(op, node, _row_by_row(x.type.size // depth, depth, columns), pointwise=True)
 
 
 @heads.register
@@ -71,10 +49,11 @@ def matmul(op: ops.MatMul, node: Node, traits: Traits) -> Head:
         destination=lambda batch, row: ((batch * rows + row) * columns, ALWAYS),
         arrange=lambda w: w.reshape(-1, depth, columns).transpose(0, 2, 1),
         arrangement="matmul",
+        distinct=math.prod(b.shape[:-2]),
         matrix=partial(matrix_of, b.shape),
         depth_major=True,
     )  # fmt: skip
-    return _head(op, node, matrices)
+    return gemm_head(op, node, matrices)
 
 
 @heads.register
@@ -83,7 +62,9 @@ def conv(op: ops.Conv2D, node: Node, traits: Traits) -> Head:
     filters, height, width, channels = w.shape
     groups, pixels = x.shape[3] // channels, y.type.size // filters
     if (groups, height, width, *op.stride) == (1, 1, 1, 1, 1) and not any(op.padding.value):
-        return _head(op, node, _row_by_row(pixels, channels, filters), pointwise=True)
+        return gemm_head(op, node, _row_by_row(pixels, channels, filters), pointwise=True)
+    if winograd_pays(op, node, traits):
+        return winograd(op, node)
     depth, columns = height * width * channels, filters // groups
 
     def source(group: Index, pixel: Index, k: Index) -> tuple[Index, str]:
@@ -99,7 +80,7 @@ def conv(op: ops.Conv2D, node: Node, traits: Traits) -> Head:
         arrangement=groups,
         channel=lambda group: group * columns,
     )  # fmt: skip
-    return _head(op, node, matrices)
+    return gemm_head(op, node, matrices)
 
 
 class _TransposedAxis:
@@ -154,4 +135,4 @@ def transpose_conv(op: ops.TransposeConv, node: Node, traits: Traits) -> Head:
         math.prod(phases), math.prod(grid), math.prod(window), filters, run=channels,
         source=source, destination=destination, arrange=arrange, arrangement=phases,
     )  # fmt: skip
-    return _head(op, node, matrices)
+    return gemm_head(op, node, matrices)

@@ -13,6 +13,7 @@ from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.head import LAUNCH_CYCLES
 
 SHORTLIST = 24
+_TENSOR_CORES = 80
 
 
 class Problem(NamedTuple):
@@ -44,6 +45,8 @@ class Tiling(NamedTuple):
     """Chunks that a slice takes in one step."""
     staged: Any
     """How many operands pass through local memory: none, the input, or the weights too."""
+    tensor: Any = 0
+    """Whether warps multiply on tensor cores, four chunks at a time."""
 
     @property
     def items(self) -> Any:
@@ -59,12 +62,17 @@ class Tiling(NamedTuple):
 
     @property
     def depth(self) -> Any:
-        return self.slices * self.unroll
+        return self.slices * self.unroll * (1 + 3 * self.tensor)
 
     @property
     def input_pitch(self) -> Any:
-        """Odd, so that neighbouring rows lie in different banks."""
-        return self.depth | 1
+        """Such that the rows that are read together lie in different banks."""
+        return self.depth | (1 + 3 * self.tensor)
+
+    @property
+    def chunk_pitch(self) -> Any:
+        """Likewise for the weights' chunks."""
+        return 4 * self.width + 2 * self.tensor
 
     @property
     def slice_pitch(self) -> Any:
@@ -72,7 +80,7 @@ class Tiling(NamedTuple):
 
     @property
     def panel_vectors(self) -> Any:
-        return (self.staged > 0) * self.height * self.input_pitch + (self.staged > 1) * 4 * self.depth * self.width
+        return (self.staged > 0) * self.height * self.input_pitch + (self.staged > 1) * self.depth * self.chunk_pitch
 
     def local_vectors(self, steps: Any) -> Any:
         return np.maximum(np.minimum(steps, 2) * self.panel_vectors, (self.slices > 1) * self.slices * self.slice_pitch)
@@ -80,15 +88,18 @@ class Tiling(NamedTuple):
 
 @cache
 def _all_tilings() -> Array:
-    tiles = [(1, 1), (2, 1), (4, 1), (7, 1), (8, 1), (2, 2), (4, 2), (7, 2), (8, 2), (2, 3), (4, 3)]
+    tiles = [(1, 1), (2, 1), (4, 1), (7, 1), (8, 1), (16, 1), (2, 2), (4, 2), (7, 2), (8, 2), (16, 2)]
+    tiles += [(2, 3), (4, 3), (8, 3), (2, 4), (4, 4), (8, 4)]
     powers = [1, 2, 4, 8, 16, 32, 64, 128]
     shapes = [
         (down, across, slices)
-        for down, across, slices in itertools.product(powers, [1, 2, 4, 6, 8, 16, 32], powers)
+        for down, across, slices in itertools.product(powers, [1, 2, 4, 6, 8, 12, 16, 32], powers)
         if down * across * slices in (32, 64, 96, 128, 192, 256, 512)
     ]
-    every = itertools.product(tiles, shapes, [1, 2, 3, 4, 6, 8], range(3))
-    return np.array([(*tile, *shape, unroll, staged) for tile, shape, unroll, staged in every]).T
+    every = itertools.product(tiles, shapes, [1, 2, 3, 4, 6, 8], range(3), range(2))
+    table = np.array([(*tile, *shape, *rest) for tile, shape, *rest in every]).T
+    t = Tiling(*table)
+    return table[:, (t.tensor == 0) | (t.rows % 2 + t.vectors % 2 + t.down % 8 + t.across % 4 == 0)]
 
 
 def _up(a: Any, b: Any) -> Any:
@@ -100,11 +111,16 @@ def possible_tilings(p: Problem, traits: Traits) -> Tiling:
     steps = _up(p.chunks, t.depth)
     copies = (t.staged > 0) * _up(t.height * t.depth, t.items) + (t.staged > 1) * _up(4 * t.depth * t.width, t.items)
     fits = (t.items <= traits.group_limit) & (t.local_vectors(steps) * 4 * p.word_bytes <= traits.local_bytes)
-    snug = (t.width < 2 * p.vectors) & (steps * t.depth < 2 * p.chunks) & ((t.rows == 1) | (t.height < 2 * p.rows))
+    snug = (
+        (t.width < 2 * p.vectors + t.tensor)
+        & (steps * t.depth < 2 * p.chunks + 3 * t.tensor)
+        & ((t.rows == 1) | (t.height < 2 * p.rows))
+    )
     shared = ((t.staged == 0) | (t.across > 1)) & ((t.staged < 2) | (t.down > 1))
     reads = np.where(t.staged > 0, _up(t.height * t.depth, t.items), t.rows * t.unroll) * max(p.runs, p.fed_reads)
     direct = t.unroll * ((t.staged == 0) * t.rows + (t.staged < 2) * 4 * t.vectors)
     compact = (copies <= 10) & (direct <= 40) & (reads * (p.factors if p.fed_reads else 1) <= 100)
+    fits &= t.tensor <= (p.factors == 4 and traits.ptx >= _TENSOR_CORES)
     return Tiling(*_all_tilings()[:, fits & snug & shared & compact])
 
 
@@ -114,14 +130,21 @@ def estimate(p: Problem, t: Tiling, traits: Traits) -> Array:
     turns, each = steps * t.unroll, _up(groups, traits.units)
     reads = p.fed_reads * p.factors or p.runs
     a = np.where(t.staged > 0, steps * _up(t.height * t.depth, t.items), turns * t.rows) * reads
-    b = np.where(t.staged > 1, steps * _up(4 * t.depth * t.width, t.items), turns * 4 * t.vectors)
+    b = np.where(t.staged > 1, steps * _up(4 * t.depth * t.width, t.items), turns * 4 * t.vectors / (1 + t.tensor))
     local = turns * ((t.staged > 0) * t.rows + (t.staged > 1) * 4 * t.vectors)
     tile = t.rows * t.vectors
-    mine = turns * 16 * tile + local + a * (8 if p.windowed or p.fed_reads else 3) + 2 * b + tile * 20 + 60
+    mine = (
+        turns * np.where(t.tensor, 6, 16 * (1 + (p.factors > 1))) * tile
+        + local
+        + a * (8 if p.windowed or p.fed_reads else 3)
+        + 2 * b
+        + tile * 20
+        + 60
+    )
     issue = each * warps * mine / 4
     pipe = each * warps * (5 * (a + b) + 2.5 * local + tile * (4 + 8 * (t.slices > 1)))
     traffic = each * (t.height + 4 * t.width) * p.chunks * 16 / 40
-    registers = 4 * tile + 4 * t.rows + 8 * t.vectors + 40
+    registers = 4 * tile + 3 * t.rows + 4 * t.vectors + 32
     resident = np.minimum(65536 // (registers * t.items), 14000 // (t.local_vectors(steps) + 64)).clip(1, 32)
     latency = _up(each, resident) * (steps * 500 * np.where(t.staged == 1, 1.5, 1) + mine + 600 + 5 * t.slices)
     return np.asarray(LAUNCH_CYCLES + (issue**2 + pipe**2 + traffic**2 + latency**2) ** 0.5)

@@ -1,0 +1,51 @@
+"""Kernels' times on the device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import pyopencl as cl
+
+from neurun_acl_cl.codegen.code import Kernel
+from neurun_acl_cl.devices import context_of, is_gpu, traits_of
+from neurun_acl_cl.driver import calling
+from neurun_acl_cl.memory import DeviceMemory
+from neurun_acl_cl.programs import Program
+
+# It takes a GPU longer than the host takes to queue a launch.
+_DELAY = Kernel(
+    """(global float* x, int launches) {
+      float y = *x;
+      for (int i = 0; i < 8000 * launches; i++) y = mad(y, y, y);
+      *x = y;
+    }""",
+    arguments=(),
+    groups=1,
+    group_size=1,
+)
+
+
+@cache
+def _instruments(device: cl.Device) -> tuple[cl.CommandQueue, Program]:
+    queue = cl.CommandQueue(context_of(device), properties=cl.command_queue_properties.PROFILING_ENABLE)
+    return queue, Program(device, traits_of(device, float16=False), [_DELAY])
+
+
+def time_each(kernels: Sequence[tuple[cl.Kernel, Kernel]], memory: DeviceMemory) -> list[float]:
+    """Runs the kernels once, after the work so far, and gives the seconds of each."""
+    with calling("time its kernels"):
+        queue, program = _instruments(memory.device)
+        memory.queue.finish()
+        if is_gpu(memory.device):
+            # Unless it is held up, a GPU waits for the host, and a short kernel's time is mostly that wait.
+            delay, number = program.bind(_DELAY, {}), memory.filled(np.zeros(1, np.float32))
+            delay.set_args(number, np.int32(len(kernels)))
+            cl.enqueue_nd_range_kernel(queue, delay, (1,), (1,))
+        events = [
+            cl.enqueue_nd_range_kernel(queue, bound, (kernel.groups * kernel.group_size,), (kernel.group_size,))
+            for bound, kernel in kernels
+        ]
+        queue.finish()
+        return [(event.profile.end - event.profile.start) * 1e-9 for event in events]

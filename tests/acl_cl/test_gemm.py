@@ -1,0 +1,106 @@
+"""Every way of tiling a product must give the same result, whichever a device or the autotuner picks."""
+
+import numpy as np
+import pytest
+
+from neurun import ElementType, Quantization, ops
+from neurun.conformance import Case, Tolerance
+from neurun.conformance.cases import layers
+from neurun_acl_cl.codegen import dialect
+from neurun_acl_cl.codegen.traits import Traits
+from neurun_acl_cl.kernels import gemm_head, products
+from neurun_acl_cl.kernels.tilings import Problem, Tiling, best_tilings
+from tests.acl_cl.support import check, launches_of, pretend
+
+TILINGS = {
+    "direct": Tiling(rows=2, vectors=2, down=4, across=2, slices=1, unroll=2, staged=0),
+    "direct_split": Tiling(rows=1, vectors=1, down=2, across=2, slices=8, unroll=1, staged=0),
+    "input_staged_split": Tiling(rows=2, vectors=1, down=2, across=6, slices=2, unroll=1, staged=1),
+    "both_staged": Tiling(rows=2, vectors=1, down=4, across=4, slices=1, unroll=2, staged=2),
+    "beyond_the_depth": Tiling(rows=1, vectors=1, down=4, across=8, slices=1, unroll=8, staged=2),
+}
+TENSOR_TILINGS = {
+    "direct_split": Tiling(rows=2, vectors=2, down=8, across=4, slices=2, unroll=1, staged=0, tensor=1),
+    "staged": Tiling(rows=4, vectors=2, down=16, across=8, slices=1, unroll=1, staged=2, tensor=1),
+}
+
+# mma.m16n8k32 as the PTX manual lays its fragments out, with local memory in place of the warp's registers.
+EMULATED_MMA = """
+#define MMA(T) uint4 T##_emulated(local uint* all, uint4 a, uint2 b, uint4 c) { \\
+    int item = get_local_id(0), g = item % 32 / 4, t = item % 4; \\
+    local uint* warp = all + item / 32 * 32 * 6; \\
+    barrier(CLK_LOCAL_MEM_FENCE); \\
+    vstore4(a, 0, all + item * 6); \\
+    vstore2(b, 2, all + item * 6); \\
+    barrier(CLK_LOCAL_MEM_FENCE); \\
+    uint d[4] = {c.x, c.y, c.z, c.w}; \\
+    for (int i = 0; i < 4; i++) for (int word = 0; word < 8; word++) d[i] = T##_dot( \\
+        warp[(4 * g + word % 4) * 6 + i / 2 + word / 4 * 2], \\
+        warp[(4 * (2 * t + i % 2) + word % 4) * 6 + 4 + word / 4], d[i]); \\
+    return (uint4)(d[0], d[1], d[2], d[3]); }
+MMA(char)
+MMA(uchar)
+#define char_mma(a, b, c) char_emulated(registers, a, b, c)
+#define uchar_mma(a, b, c) uchar_emulated(registers, a, b, c)
+"""
+
+
+def force(monkeypatch, tiling):
+    pretend(monkeypatch)
+    monkeypatch.setattr(gemm_head, "best_tilings", lambda problem, traits: [(0, tiling)])
+
+
+def awkward_layers(draw, kind):
+    """No size is a multiple of a tile."""
+    x = draw.input((2, 5, 3, 24), kind)
+    return [layers.conv(draw, x, 22, (3, 2), stride=(2, 1)), layers.conv(draw, layers.depthwise(draw, x), 24)]
+
+
+@pytest.mark.parametrize("kind", ["float32", "quint8"])
+@pytest.mark.parametrize("name", TILINGS)
+def test_tiling(monkeypatch, draw, name, kind):
+    force(monkeypatch, TILINGS[name])
+    check(Case(name, awkward_layers(draw, kind)))
+
+
+@pytest.mark.parametrize(("name", "kind"), [("direct_split", "quint8"), ("staged", "qint8")])
+def test_tensor_core_tiling_on_an_emulated_warp(monkeypatch, draw, name, kind):
+    from neurun_acl_cl.kernels.tensor_cores import TensorGemm
+
+    def write(gemm, write=TensorGemm.write):
+        gemm.code.line(f"local uint registers[{6 * gemm.tiling.items}];")
+        write(gemm)
+
+    force(monkeypatch, TENSOR_TILINGS[name])
+    monkeypatch.setattr(TensorGemm, "write", write)
+    monkeypatch.setattr(dialect, "_PORTABLE", dialect._PORTABLE + EMULATED_MMA)
+    check(Case(name, layers.conv(draw, draw.input((1, 7, 5, 24), kind), 40, (2, 2))))
+
+
+def test_bytes_with_a_zero_point_for_each_filter_of_each_group(monkeypatch, draw):
+    force(monkeypatch, TILINGS["input_staged_split"])
+    x = draw.input((1, 4, 4, 6), "qint8")
+    element = ElementType("int8", Quantization([0.002] * 10, range(-100, 100, 20), axis=0))
+    check(Case("groups", ops.Conv2D(padding=layers.SAME)(x, draw.constant((10, 3, 3, 3), element))))
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 8, 16), (1, 7, 9, 17)])
+def test_winograd(monkeypatch, draw, shape):
+    pretend(monkeypatch)
+    monkeypatch.setattr(products, "winograd_pays", lambda *arguments: True)
+    launches, x = launches_of(monkeypatch), draw.input(shape)
+    y = layers.conv(draw, x, shape[3], (3, 3), clamp=ops.RELU) + x
+    check(Case("winograd", y, tolerance=Tolerance(5e-5, 1e-5)))
+    assert len(launches) == 3
+
+
+@pytest.mark.parametrize(("group_limit", "local_bytes"), [(1, 0), (32, 1024), (64, 16000), (256, 48000)])
+def test_tilings_respect_the_limits_of_the_device(group_limit, local_bytes):
+    traits, random = Traits(40, group_limit, local_bytes), np.random.default_rng(group_limit)
+    for rows, chunks, vectors in np.exp(random.uniform(0, 8, (20, 3))).astype(int).tolist():
+        tilings = best_tilings(Problem(1, rows, chunks, vectors, 4, 1, 1, False, 0), traits)
+        assert tilings
+        for _, tiling in tilings:
+            assert tiling.items <= group_limit
+            assert 16 * tiling.local_vectors(-(-chunks // tiling.depth)) <= local_bytes
+            assert not tiling.tensor

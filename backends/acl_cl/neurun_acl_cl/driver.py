@@ -14,6 +14,7 @@ from neurun.errors import BackendError
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
 _OWNER = os.getpid()
+_STATUS_NAMES = {getattr(cl.status_code, name): name for name in dir(cl.status_code) if name.isupper()}
 _SHORT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -24,7 +25,7 @@ LESS_MEMORY = "use a smaller batch, close other sessions, or choose another devi
 
 
 def failure(action: str, code: int) -> BackendError:
-    status = cl.status_code.to_string(code, "status %d")
+    status = _STATUS_NAMES.get(code, f"status {code}")
     if code in _SHORT_OF_MEMORY:
         return BackendError(f"the OpenCL device has too little memory to {action} ({status})", LESS_MEMORY)
     return BackendError(f"OpenCL failed to {action} ({status})", "update the driver, or choose another device")

@@ -66,9 +66,8 @@ class Batch:
 
     def __init__(self, kernels: Sequence[tuple[cl.Kernel, Kernel]]) -> None:
         self.kernels = kernels
-        self._table = np.array(
-            [(bound.int_ptr, k.groups * k.group_size, k.group_size) for bound, k in kernels], np.uintp
-        )
+        rows = [(bound.int_ptr, kernel.groups * kernel.group_size, kernel.group_size) for bound, kernel in kernels]
+        self._table = np.array(rows, np.uintp)
         self._address = self._table.ctypes.data
         self._loop, self._entry, _ = _native_loop()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Iterable, Mapping
+from typing import cast
 
 import pyopencl as cl
 
@@ -45,7 +46,7 @@ class Program:
         """A kernel that needs many registers may be allowed fewer work-items than the device's maximum."""
         with calling("inspect a kernel"):
             query = cl.kernel_work_group_info.WORK_GROUP_SIZE
-            return kernel.group_size <= self._instantiate(kernel).get_work_group_info(query, self._device)
+            return kernel.group_size <= cast(int, self._instantiate(kernel).get_work_group_info(query, self._device))
 
     def _instantiate(self, kernel: Kernel) -> cl.Kernel:
         return cl.Kernel(self._program, self._names[kernel.source, kernel.group_size])
@@ -54,19 +55,24 @@ class Program:
         exact = self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         return ["-cl-std=CL1.2", "-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else [])]
 
+    def _build(self, program: cl.Program) -> cl.Program:
+        # False turns off pyopencl's own cache, which has no bound.
+        program.build(self._options(), cache_dir=False)  # type: ignore[arg-type]
+        return program
+
     def _load(self, source: str) -> cl.Program:
         cache, key = DiskCache("acl_cl"), "\n".join([identity(self._device), *self._options(), source])
         if binary := cache.get(key):
             # A driver may refuse its own older binary.
             with contextlib.suppress(cl.Error):
-                return cl.Program(context_of(self._device), [self._device], [binary]).build(self._options())
+                return self._build(cl.Program(context_of(self._device), [self._device], [binary]))
         program = self._compile(source)
         cache.put(key, program.binaries[0])
         return program
 
     def _compile(self, source: str) -> cl.Program:
         try:
-            return cl.Program(context_of(self._device), source).build(self._options(), cache_dir=False)
+            return self._build(cl.Program(context_of(self._device), source))
         except cl.RuntimeError as error:
             log = str(error)[:_LOG_CHARACTERS]
             raise BackendError(

@@ -26,9 +26,9 @@ class DeviceStage:
     def __init__(self, partition: Graph, launches: Sequence[Launch], program: Program, memory: DeviceMemory) -> None:
         self.launches, self.program, self.memory = launches, program, memory
         self.ends = (*partition.inputs, *partition.outputs)
-        steps = [launch.kernel.arguments for launch in launches]
-        arguments = dict.fromkeys(argument for step in steps for argument in step)
+        arguments = dict.fromkeys(argument for kernel, _ in launches for argument in kernel.arguments)
         between = [a for a in arguments if isinstance(a, Value) and a not in self.ends]
+        steps = [[a for a in kernel.arguments if isinstance(a, Value)] for kernel, _ in launches]
         # Planned in units of whole buffers: one arena could exceed the largest buffer that a device allows.
         self.slots = plan_memory(steps, dict.fromkeys(between, 1), alignment=1).offsets
         self.slot_sizes: dict[int, int] = {}

@@ -24,7 +24,7 @@ class Uploader:
     def __init__(self, queue: cl.CommandQueue, destination: cl.Buffer, size: int) -> None:
         self._queue, self._destination = queue, destination
         pinned = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, size)
-        self._staging, _ = cl.enqueue_map_buffer(queue, pinned, cl.map_flags.WRITE, 0, (size,), np.uint8)
+        self._staging: Array = cl.enqueue_map_buffer(queue, pinned, cl.map_flags.WRITE, 0, (size,), np.dtype("u1"))[0]
         self._transfers: list[cl.Event] = []
 
     def start(self, array: Array) -> None:

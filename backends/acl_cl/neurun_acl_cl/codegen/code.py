@@ -83,9 +83,7 @@ class Code:
 
     def kernel(self) -> Kernel:
         """Each argument makes a launch slower, so the small constants share one."""
-        named = {
-            as_packed(a) if isinstance(a, Value) and a.data is not None else a: n for a, n in self._arguments.items()
-        }
+        named = {_as_argument(source): name for source, name in self._arguments.items()}
         small = [a for a in named if isinstance(a, Packed) and a.nbytes <= _SMALL_CONSTANT_BYTES]
         pointers = []
         if len(small) > 1:
@@ -225,6 +223,10 @@ class Code:
             return index
         unit = index.alignment
         return Index.of(self.let("int", str(index // unit)), index.low // unit, index.high // unit) * unit
+
+
+def _as_argument(source: Argument) -> Argument:
+    return as_packed(source) if isinstance(source, Value) and source.data is not None else source
 
 
 def row_length(value: Value) -> int:

@@ -40,7 +40,8 @@ class Gemm:
         tiles = (m.batches, ceil_div(m.rows, t.height), ceil_div(words.vectors, t.width))
         group, self.item = code.launch(math.prod(tiles), t.items)
         self.batch, tile_row, tile_column = group.unravel(tiles)
-        self.top, self.left = tile_row * t.height, tile_column * t.width
+        self.top: Index = tile_row * t.height
+        self.left: Index = tile_column * t.width
         self.slice, self.rows, self.columns = self._share()
         self.steps = ceil_div(words.chunks, t.depth)
         self.totals = [[code.let(self.vector, "0") for _ in self.columns] for _ in self.rows]
@@ -104,7 +105,8 @@ class Gemm:
         code, t = self.code, self.tiling
 
         def weights_place(word: Index, column: Index) -> Index:
-            return word * t.width + word // 4 * (t.chunk_pitch - 4 * t.width) + column + t.height * t.input_pitch
+            chunk, rest = divmod(word, 4)
+            return column + chunk * int(t.chunk_pitch) + rest * int(t.width) + int(t.height * t.input_pitch)
 
         panels = [
             _Panel(t.height, t.depth, self._read_input, lambda row, chunk: row * t.input_pitch + chunk),
@@ -157,7 +159,8 @@ class Gemm:
                 with code.loop(t.slices, 16) as slice_:
                     index = slice_ * (t.slice_pitch * per_vector) + position
                     code.line(f"{total} += ((local {part}*){self.scratch})[{index}];")
-                self._store(*divmod(position * width, 4 * t.width), lanes_of(total, width))
+                row, column = divmod(position * width, 4 * t.width)
+                self._store(row, column, lanes_of(total, width))
 
     def _store(self, row: Index, column: Index, totals: Lanes) -> None:
         code, m = self.code, self.matrices

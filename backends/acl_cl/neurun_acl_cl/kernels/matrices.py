@@ -182,7 +182,7 @@ class ByteWords(Words):
         """z, as [matrices, columns]."""
         firsts = np.array([self.matrices.channel(Index(batch)).offset for batch in range(self._count)])
         channels = firsts[:, None] + np.arange(4 * self.vectors)
-        return np.take(self._signed_zero_points, channels, mode="clip")
+        return np.asarray(np.take(self._signed_zero_points, channels, mode="clip"))
 
     def _column_corrections(self) -> Array:
         return np.asarray(self._padded(np.dtype("int16")).sum(1, np.int64) * self.sums.x.element.zero_point)

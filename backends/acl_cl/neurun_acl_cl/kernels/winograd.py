@@ -37,7 +37,7 @@ _FLOATS_MOVED = 3
 # Bounds the memory that the transformed tensors take.
 _MOST_FLOATS = 1 << 29
 
-Square = list[list[Lanes]]
+Transform = Callable[[Code, Target, Index, Index, int], None]
 
 
 def _tiles(y: Value) -> tuple[int, int, int]:
@@ -100,9 +100,7 @@ def winograd(op: ops.Conv2D, node: Node) -> Head:
     return _by_tiles(tiles, transform_output, (spread, _by_tiles(tiles, transform_input)), (products, multiply))
 
 
-def _by_tiles(
-    tiles: int, write: Callable[[Code, Target, Index, Index, int], None], *before: tuple[Value, Head]
-) -> Head:
+def _by_tiles(tiles: int, write: Transform, *before: tuple[Value, Head]) -> Head:
     """A work-item for each tile and pair of channels."""
 
     def candidates(target: Target) -> list[Candidate]:
@@ -118,7 +116,7 @@ def _by_tiles(
     return Head(candidates=candidates, before=before)
 
 
-def _transformed(code: Code, matrix: Array, read: Callable[[int, int], Lanes]) -> Square:
+def _transformed(code: Code, matrix: Array, read: Callable[[int, int], Lanes]) -> list[list[Lanes]]:
     """`matrix` times the 6x6 square that `read` gives, times the transpose of `matrix`."""
 
     def combined(factors: Array, terms: list[Lanes]) -> Lanes:

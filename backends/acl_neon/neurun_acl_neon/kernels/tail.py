@@ -58,15 +58,16 @@ class Tail:
         ]
 
     def store(self, b: Vectors, pointers: Sequence[Reg], totals: Iterable[Total]) -> None:
-        # Kept only where making it again would take a shuffle: registers are short in a tail.
+        # Kept only where loading again would take a shuffle: registers are short in a tail.
         periodic: dict[tuple[Reg, int, int], Reg] = {}
 
         def load(pointer: Reg, array: Access, total: Total) -> Reg:
+            start = total.pixel * array.pixel + total.channel * array.channel
+            if total.channel + total.count <= self.channels:
+                return b.load(pointer, array.kind, start, total.count) if array.channel else b.broadcast(pointer, array.kind, start)
             places = (divmod(total.channel + lane, self.channels) for lane in range(total.count))
             offsets = [(total.pixel + pixel) * array.pixel + channel * array.channel for pixel, channel in places]
-            if array.pixel or total.channel + total.count <= self.channels:
-                return b.load_each(pointer, array.kind, offsets, b.lanes)
-            key = pointer, total.channel, total.count
+            key = pointer, start, total.count
             return periodic.get(key) or periodic.setdefault(key, b.load_each(pointer, array.kind, offsets, b.lanes))
 
         def operands(total: Total) -> list[Reg]:

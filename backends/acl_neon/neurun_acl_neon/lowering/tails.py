@@ -80,7 +80,8 @@ class Finish:
     def constant(self, array: Array) -> Expr:
         if (array == array.flat[0]).all():
             return const(array.flat[0], array.dtype)
-        return self.view(View.of(array), bound=float(abs(array).max()))
+        # One bound for all the usual multipliers lets equal layers share a kernel.
+        return self.view(View.of(array), bound=0.5 if abs(array).max() <= 0.5 else math.inf)
 
     def ending(self, result: Expr, shape: Shape | None = None) -> Ending:
         """With a `shape`, the views are reshaped to it."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Real
 
-from neurun.errors import LimitExceeded
+from neurun.errors import InputError, LimitExceeded
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,11 @@ class Limits:
     nodes: int = 1_000_000
     nesting: int = 32
     loop_seconds: float = 60.0
+
+    def __post_init__(self) -> None:
+        for limit, allowed in vars(self).items():
+            if not (isinstance(allowed, Real) and float(allowed) > 0):
+                raise InputError(f"the limit {limit} must be a positive number, got {allowed!r}", "math.inf lifts it")
 
     def check(self, limit: str, amount: float, what: str) -> None:
         allowed = getattr(self, limit)

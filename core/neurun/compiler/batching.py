@@ -21,6 +21,8 @@ def batched_shape(shape: Shape, count: int) -> Shape:
 def batch_graph(graph: Graph, varying: Sequence[int], count: int) -> Graph | None:
     """The inputs at the positions `varying` differ by sample. None if some node is not known to be safe."""
     inputs = list(graph.inputs)
+    if any(_scaled_by_row(inputs[position]) for position in varying):
+        return None
     for position in varying:
         single = inputs[position]
         inputs[position] = Value(single.type.with_shape(*batched_shape(single.shape, count)), single.name)
@@ -42,6 +44,10 @@ def batch_graph(graph: Graph, varying: Sequence[int], count: int) -> Graph | Non
     return Graph(inputs, [many[value] for value in graph.outputs])
 
 
+def _scaled_by_row(value: Value) -> bool:
+    return value.quantization is not None and value.quantization.axis == 0
+
+
 def _repeated(value: Value, count: int) -> Value:
     copies = ops.Broadcast(shape=(count, *value.shape))(value)
     return ops.Reshape(shape=batched_shape(value.shape, count))(copies)
@@ -56,7 +62,7 @@ def _batched_operation(node: Node, varies: Sequence[bool], count: int) -> Operat
         return ops.Reshape(shape=batched_shape(y.shape, count))
     if any(not v.rank for v, varied in zip(node.inputs, varies, strict=True) if varied) or not y.rank:
         return None
-    if any(value.quantization and value.quantization.axis == 0 for value in node.outputs):
+    if any(map(_scaled_by_row, node.outputs)):
         return None
     match op:
         case ops.Elementwise():

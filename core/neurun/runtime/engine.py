@@ -77,7 +77,8 @@ class Engine:
         if all(info.signature is not None and None not in info.signature[1:] for info in self.main.inputs):
             self.main.prepare_usual()
         if placement.backends and placement.binding:
-            require_targets(placement, self.graph, [node for plan in self.main.plans() for node in plan.graph.nodes])
+            placed = [node for plan in self.main.plans() for node in plan.graph.nodes]
+            require_targets(placement, self.graph, placed, self.registry.operations)
 
     def toolchain_for(self, pins: Pins, watch: Watch | None = None) -> Toolchain:
         recipe, concurrent = self.recipe, self.executor == "dataflow"

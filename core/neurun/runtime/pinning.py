@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from neurun.compiler.placement import Pins, stem_of
 from neurun.errors import InputError
 from neurun.ir.graph import Graph, Node
-from neurun.ir.operation import Operation
 from neurun.runtime.messages import choose_from
 
 if TYPE_CHECKING:
@@ -50,19 +49,12 @@ def _key(key: object) -> str:
     return key.__name__ if isinstance(key, type) else str(key)
 
 
-def require_targets(pins: Pins, graph: Graph, placed: Iterable[Node]) -> None:
+def require_targets(pins: Pins, graph: Graph, placed: Iterable[Node], operations: Iterable[str]) -> None:
     """A pin that names nothing is a mistake. One on a type of operation that this model lacks is not."""
-    known = {kind.__name__: None for kind in _subclasses(Operation)}
-    known |= {stem_of(node.name): None for node in (*_all_nodes(graph), *placed)}
+    known = dict.fromkeys([*operations, *(stem_of(node.name) for node in (*_all_nodes(graph), *placed))])
     for key in pins.backends:
         if stem_of(key) not in known:
             raise InputError(f"the pin {key!r} names no node and no type of operation", choose_from(key, known))
-
-
-def _subclasses(kind: type[Operation]) -> Iterator[type[Operation]]:
-    for subclass in kind.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
 
 
 def _all_nodes(graph: Graph) -> Iterator[Node]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from neurun.compiler.batching import batch_graph, batched_shape
+from neurun.compiler.pipeline import Compiler
 from neurun.compiler.plan import Plan, peak_bytes
 from neurun.compiler.specializing import Specialized
 from neurun.errors import InputError, Invalid
 from neurun.ir.graph import Graph
 from neurun.ir.types import Array, Shape
+from neurun.runtime.buckets import Buckets, PaddedRun
 from neurun.runtime.interface import TensorInfo, shape_text
 from neurun.runtime.program import LoopClock, Toolchain, Variant, placeholders
 from neurun.runtime.tensors import wrong_shape
@@ -56,7 +59,13 @@ class SampleLoop:
         return self._single.plans()
 
 
-Route = Variant | SampleLoop
+Route = Variant | SampleLoop | PaddedRun
+
+
+def _specialize(graph: Graph, compiler: Compiler, shapes: Sequence[Shape]) -> Specialized:
+    for value in (inputs := placeholders(graph, shapes)):
+        compiler.limits.check("tensor_bytes", value.type.nbytes, f"the size in bytes of input {value}")
+    return compiler.specialize(graph, inputs)
 
 
 class Router:
@@ -65,8 +74,10 @@ class Router:
     def __init__(
         self, graph: Graph, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], toolchain: Toolchain
     ) -> None:
-        self._graph, self._inputs, self._outputs, self._toolchain = graph, inputs, outputs, toolchain
+        self._inputs, self._outputs, self._toolchain = inputs, outputs, toolchain
+        self._specialize = partial(_specialize, graph, toolchain.compiler)
         self._varying = [position for position, info in enumerate(inputs) if info.may_be_batched]
+        self._buckets = Buckets(inputs, self._specialize, toolchain)
 
     def route(self, shapes: Sequence[Shape]) -> Route:
         given = list(zip(self._inputs, shapes, strict=False))
@@ -78,6 +89,9 @@ class Router:
             if obstacle:
                 raise InputError(wrong_shape(*misfits[0]).cause, obstacle)
             return self._batch(self._single(shapes), shapes)
+        padded = self._buckets.route(shapes)
+        if padded and (obstacle or self._are_declared([shape for shape, _ in padded.results])):
+            return padded
         try:
             specialized = self._specialize(shapes)
         except Invalid as error:
@@ -101,9 +115,6 @@ class Router:
             return f"a batch needs as many samples of each input, but has {counts}"
         return "a batch needs at least one sample" if max(counts.values()) < 2 else None
 
-    def _specialize(self, shapes: Sequence[Shape]) -> Specialized:
-        return self._toolchain.compiler.specialize(self._graph, placeholders(self._graph, shapes))
-
     def _single(self, shapes: Sequence[Shape]) -> Specialized:
         return self._specialize([(1, *shape[1:]) if i in self._varying else shape for i, shape in enumerate(shapes)])
 
@@ -114,8 +125,10 @@ class Router:
             return None
 
     def _breaks_outputs(self, specialized: Specialized) -> bool:
-        results = zip(self._outputs, specialized.head.outputs, strict=False)
-        return not specialized.tail and not all(info.admits(value.shape, first_axis=1) for info, value in results)
+        return not specialized.tail and not self._are_declared([value.shape for value in specialized.head.outputs])
+
+    def _are_declared(self, results: Sequence[Shape]) -> bool:
+        return all(info.admits(shape, first_axis=1) for info, shape in zip(self._outputs, results, strict=False))
 
     def _batch(self, single: Specialized, shapes: Sequence[Shape]) -> Route:
         count, compiler = shapes[self._varying[0]][0], self._toolchain.compiler

@@ -64,6 +64,8 @@ class Session:
         registry: Registry | None = None,
     ) -> None:
         limits = limits or Limits()
+        if not isinstance(limits, Limits):
+            raise InputError(f"limits must be a neurun.Limits, got {limits!r}", "write it like Limits(nodes=1000)")
         if isinstance(model, Graph) and signature is not None:
             raise InputError(f"there is no signature {signature!r}", "only a model file has signatures")
         recipe = Recipe(

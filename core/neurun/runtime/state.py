@@ -6,8 +6,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from neurun.errors import InputError, Invalid
 from neurun.ir.graph import Graph, unique_names
 from neurun.ir.types import Array
@@ -75,12 +73,12 @@ class SessionState(Threaded, Mapping[str, Array]):
             for name, update in zip(names, updates, strict=True):
                 if not self._infos[name].admits(update.shape):
                     raise wrong_shape(self._infos[name], update.shape, "the next value of state")
-            self._current = updates
+            self._current, self._spare = updates, self._current
 
     def _select(self, names: Names) -> None:
         self._resting.update(zip(self._names, self._current, strict=True))
         current = [self._resting[name] for name in names]
-        self._names, self._current, self._spare = names, current, [np.empty_like(array) for array in current]
+        self._names, self._current, self._spare = names, current, [array.copy() for array in current]
 
     def reset(self) -> None:
         self.update(self._initial)
@@ -95,8 +93,16 @@ class SessionState(Threaded, Mapping[str, Array]):
     def copy(self) -> dict[str, Array]:
         """All the states, as they stand between two runs."""
         with self._turn:
-            arrays = self._resting | dict(zip(self._names, self._current, strict=True))
-            return {name: array.copy() for name, array in arrays.items()}
+            return self._copies(self._current)
+
+    def previous(self) -> dict[str, Array]:
+        """The states as the latest run found them, provided that it succeeded."""
+        with self._turn:
+            return self._copies(self._spare)
+
+    def _copies(self, selected: Sequence[Array]) -> dict[str, Array]:
+        arrays = self._resting | dict(zip(self._names, selected, strict=True))
+        return {name: array.copy() for name, array in arrays.items()}
 
     def _checked(self, name: str, value: Any) -> Array:
         if name not in self._infos:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -87,4 +86,6 @@ def _checked_options(kind: type[Backend], options: Mapping[str, Any]) -> Backend
 
 @cache
 def _warn_once(message: str) -> None:
+    import logging
+
     logging.getLogger("neurun").warning(message)

@@ -70,7 +70,7 @@ def _clamp(b: Vectors, x: Reg, low: float, high: float) -> Reg:
     return x
 
 
-def _round_into(b: Vectors, x: Reg, low: float, high: float) -> Reg:
+def round_into(b: Vectors, x: Reg, low: float, high: float) -> Reg:
     least = literal(low, "f4", x.lanes)
     x = b.intrinsic("maxnum", x, least) if b.target.family == "arm" else _extreme(b, "max", x, least)
     return b.round_to_int(_clamp(b, x, -math.inf, high))
@@ -115,7 +115,7 @@ def _render(b: Vectors, formula: Formula, lanes: int, term: Term, arguments: lis
         case "clamp":
             return _clamp(b, x, *term.payload)
         case "round_into":
-            return _round_into(b, x, *term.payload)
+            return round_into(b, x, *term.payload)
         case "neg":
             return b.value(f"fneg {x}", kind, lanes) if kind[0] == "f" else b.op("sub", literal(0, kind, lanes), x)
         case "abs" if kind[0] == "f":

@@ -14,7 +14,7 @@ from neurun.formulas.expression import Formula, Term
 from neurun.formulas.numbers import every_value
 from neurun.plugin import Array, integer_range
 from neurun_acl_neon.codegen.builder import Reg, kind_of, literal, size_of
-from neurun_acl_neon.codegen.rendering import cast, combine, in_memory, render
+from neurun_acl_neon.codegen.rendering import cast, combine, in_memory, render, round_into
 from neurun_acl_neon.codegen.simplify import magnitude, simplified
 from neurun_acl_neon.codegen.vectors import Vectors
 from neurun_acl_neon.targets import Target
@@ -38,7 +38,7 @@ class _Requantization(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _final_requantization(formula: Formula, float_operands: float) -> _Requantization | None:
-    """x86 does the clamp and the zero point of a formula's last requantization while it packs."""
+    """Saturating packs can do the clamp and the zero point of a formula's last requantization."""
     formula = simplified(formula)
     terms = formula.terms
     if terms[-1].primitive != "narrow" or formula.dtype == "uint16":
@@ -97,7 +97,7 @@ def store_results(
     formula, table = final_table(formula, b.target)
     kind = in_memory(kind_of(formula.dtype))
     together = max(b.target.vector_bytes // (lanes * size_of(kind)), 1) if kind[0] != "f" else 1
-    ending = _final_requantization(formula, float_operands) if b.target.family == "x86" else None
+    ending = _final_requantization(formula, float_operands) if b.target.family != "any" else None
     for first in range(0, len(pieces), together):
         group = pieces[first : first + together]
         if ending:
@@ -119,13 +119,14 @@ def _filled(parts: list[Reg], count: int) -> list[Reg]:
 
 def _requantize(b: Vectors, ending: _Requantization, steps: list[Reg], kind: str, together: int) -> Reg:
     if ending.may_overflow:
-        limit = literal(ending.high - ending.zero_point, "f4", b.lanes)
-        steps = [b.select(b.op("fcmp olt", limit, x), limit, x) for x in steps]
+        bounds = ending.low - ending.zero_point, ending.high - ending.zero_point
+        rounded = [round_into(b, x, *bounds) for x in steps]
+        return b.saturate(_filled(rounded, together), kind, ending.zero_point)
     packed = b.saturate(_filled([b.round_to_int(x) for x in steps], together), kind, ending.zero_point)
     least, greatest = integer_range(np.dtype(kind))
     if ending.low > least:
         packed = combine(b, "max", packed, literal(ending.low, kind, packed.lanes))
-    if ending.high < greatest and not ending.may_overflow:
+    if ending.high < greatest:
         packed = combine(b, "min", packed, literal(ending.high, kind, packed.lanes))
     return packed
 

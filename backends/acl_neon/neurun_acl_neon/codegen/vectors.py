@@ -91,7 +91,8 @@ class Vectors(Builder):
             return self._opaque(self.op("add", total, self.op("mul", self.widen(a, "i4"), self.widen(w, "i4"))))
         a, w = self.bitcast(a, arithmetic.activation), self.bitcast(w, arithmetic.weight)
         if family == "arm":
-            return self.call("llvm.aarch64.neon.sdot.v4i32.v16i8", "i4", 4, total, a, w)
+            # Only the last factor can be one lane of a register.
+            return self.call("llvm.aarch64.neon.sdot.v4i32.v16i8", "i4", 4, total, w, a)
         if self.target.byte_dot:
             name = "vpdpbusd" if arithmetic.depth == 4 else "vpdpwssd"
             factors = self.bitcast(a, "i4"), self.bitcast(w, "i4")
@@ -134,23 +135,29 @@ class Vectors(Builder):
         return self.call(f"llvm.lrint.v{x.lanes}i32.{x.suffix}", "i4", x.lanes, x)
 
     def saturate(self, parts: Sequence[Reg], kind: str, add: int = 0) -> Reg:
-        """x86 only: two or four int32 vectors plus `add`, as one vector of 16 or 8 bits, saturating."""
-
-        def pack(name: str, a: Reg, b: Reg, kind: str) -> Reg:
-            function = f"llvm.x86.avx512.{name}.512" if self.target.has_masks else f"llvm.x86.avx2.{name}"
-            return self.call(function, kind, 2 * a.lanes, a, b)
-
+        """Two or four int32 vectors plus `add`, as one vector of 16 or 8 bits. Not for the generic target."""
         halves = [
-            pack("packusdw" if kind == "u2" else "packssdw", a, b, "i2")
-            for a, b in zip(parts[::2], parts[1::2], strict=True)
+            self._pack(a, b, "u2" if kind == "u2" else "i2") for a, b in zip(parts[::2], parts[1::2], strict=True)
         ]
         if add:
             halves = [self.intrinsic("sadd.sat", half, literal(add, "i2", half.lanes)) for half in halves]
-        packed = halves[0] if len(halves) == 1 else pack("packuswb" if kind == "u1" else "packsswb", *halves, kind=kind)
-        # Packing works within each 128 bits.
+        packed = halves[0] if len(halves) == 1 else self._pack(halves[0], halves[1], kind)
+        if self.target.family == "arm":
+            return packed
+        # On x86, packing works within each 128 bits.
         groups = self.bitcast(packed, "i4" if len(parts) == 4 else "i8")
         order = [part + len(parts) * i for part in range(len(parts)) for i in range(self.lanes // 4)]
         return self.bitcast(self.shuffle(groups, None, order), kind)
+
+    def _pack(self, a: Reg, b: Reg, kind: str) -> Reg:
+        """Two vectors of signed integers as one of half their width, saturating."""
+        if self.target.family == "arm":
+            name = f"llvm.aarch64.neon.{'sqxtun' if kind[0] == 'u' else 'sqxtn'}.{Reg('', kind, a.lanes).suffix}"
+            return self.concatenate([self.call(name, kind, a.lanes, x) for x in (a, b)])
+        name = f"pack{'us' if kind[0] == 'u' else 'ss'}{'dw' if size_of(kind) == 2 else 'wb'}"
+        return self.call(
+            f"llvm.x86.avx512.{name}.512" if self.target.has_masks else f"llvm.x86.avx2.{name}", kind, 2 * a.lanes, a, b
+        )
 
     def gather(self, pointer: Reg, indices: Reg, kind: str) -> Reg:
         lanes = indices.lanes

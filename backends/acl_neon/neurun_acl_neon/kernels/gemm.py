@@ -192,7 +192,7 @@ class _Emitter:
         if fold == 1:
             return b.broadcast(inputs, self.factor, offset)
         count = min(fold, -(-kernel.patch.length // kernel.arithmetic.depth) - step * fold)
-        if count == fold == 2:
+        if count == fold == 2 and size_of(self.factor) == 4:
             return b.bitcast(b.broadcast(inputs, "f8", offset, b.lanes // 2), self.factor)
         return b.shuffle(b.load(inputs, self.factor, offset, count, fold), None, [i % fold for i in range(b.lanes)])
 

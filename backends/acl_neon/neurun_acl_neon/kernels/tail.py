@@ -64,7 +64,11 @@ class Tail:
         def load(pointer: Reg, array: Access, total: Total) -> Reg:
             start = total.pixel * array.pixel + total.channel * array.channel
             if total.channel + total.count <= self.channels:
-                return b.load(pointer, array.kind, start, total.count) if array.channel else b.broadcast(pointer, array.kind, start)
+                return (
+                    b.load(pointer, array.kind, start, total.count)
+                    if array.channel
+                    else b.broadcast(pointer, array.kind, start)
+                )
             places = (divmod(total.channel + lane, self.channels) for lane in range(total.count))
             offsets = [(total.pixel + pixel) * array.pixel + channel * array.channel for pixel, channel in places]
             key = pointer, start, total.count

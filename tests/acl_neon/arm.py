@@ -1,0 +1,55 @@
+"""An Arm Python under qemu, made from Debian's arm64 packages and PyPI's aarch64 wheels."""
+
+import importlib.metadata
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.environment import ROOT, require_module, require_program
+
+LIBRARIES = ["libc6", "libgcc-s1", "libstdc++6", "zlib1g", "libexpat1", "libffi8", "libssl3", "libbz2-1.0", "liblzma5"]
+WHEELS = ["numpy", "llvmlite", "pydantic", "pluggy", "platformdirs", "typer", "rich"]
+
+
+def _run(*command, **options):
+    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True, **options).stdout
+
+
+class ArmPython:
+    def __init__(self, folder):
+        self._qemu, self._root, self._site = require_program("qemu-aarch64"), folder / "root", folder / "site"
+        require_program("apt-get")
+        require_module("uv")
+        self._version = self._unpack_debian(folder / "apt")
+        pins = [f"{name}=={importlib.metadata.version(name)}" for name in WHEELS]
+        platform = ["--python-platform", "aarch64-manylinux_2_34", "--python-version", self._version]
+        _run(sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, *platform, "--target", self._site, *pins)
+        # The entry points come from this file; the code itself comes from the checkout.
+        metadata = self._site / "neurun-0.dist-info"
+        metadata.mkdir()
+        (metadata / "METADATA").write_text("Name: neurun\nVersion: 0\n")
+        (metadata / "entry_points.txt").write_text("[neurun.backends]\ncpu = neurun_cpu\nacl_neon = neurun_acl_neon\n")
+
+    def _unpack_debian(self, folder):
+        """Uses lists of its own, so the system's apt is left as it is."""
+        (folder / "partial").mkdir(parents=True)
+        options = ["-oAPT::Architecture=arm64", "-oAPT::Architectures=arm64", f"-oDir::State::Lists={folder}"]
+        options += [f"-oDir::Cache={folder}", "-oDir::State::status=/dev/null"]
+        _run("apt-get", *options, "update")
+        version = re.search(r"python(3\.\d+)-minimal", _run("apt-cache", *options, "depends", "python3-minimal"))[1]
+        python = [f"python{version}-minimal", f"libpython{version}-minimal", f"libpython{version}-stdlib"]
+        _run("apt-get", *options, "download", *python, *LIBRARIES, cwd=folder)
+        for package in folder.glob("*.deb"):
+            _run("dpkg", "--extract", package, self._root)
+        return version
+
+    def run(self, cpu, *arguments):
+        paths = [self._site, ROOT / "core", ROOT / "backends/cpu", ROOT / "backends/acl_neon"]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONHOME": str(self._root / "usr")}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        environment.pop("OPENBLAS_CORETYPE", None)
+        python = Path(self._root, "usr/bin", f"python{self._version}")
+        command = [self._qemu, "-cpu", cpu, "-L", self._root, python, *arguments]
+        return subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)

@@ -169,7 +169,7 @@ class Scope:
         match operator.name, inputs, operator.outputs:
             case "VAR_HANDLE", [], _:
                 parts = (operator.options[key] for key in ("Container", "SharedName"))
-                return [Handle("/".join(part.decode(errors="replace") for part in parts if part))]
+                return [Handle("/".join(part for part in parts if part))]
             case "READ_VARIABLE", [Handle(variable)], [output]:
                 return self._as_declared([self._read(variable, self._type(output))], operator)
             case "ASSIGN_VARIABLE", [Handle(variable), Value() as value], _:

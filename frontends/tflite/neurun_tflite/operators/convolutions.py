@@ -13,7 +13,7 @@ from neurun.recipes import volumes
 from neurun.recipes.basic import transpose
 from neurun_tflite.operators.lowering import operator
 from neurun_tflite.operators.operands import fused_clamp, integers, padding
-from neurun_tflite.operators.products import product_inputs
+from neurun_tflite.operators.products import product, product_inputs
 from neurun_tflite.records import Use
 
 # Beyond this, float32 cannot tell positions apart.
@@ -34,12 +34,13 @@ def _window(use: Use) -> dict[str, Any]:
 
 @operator("CONV_2D")
 def conv_2d(use: Use, x: Value, weights: Value, bias: Value | None = None) -> Value:
-    return ops.Conv2D(**_window(use))(*product_inputs(x, weights, bias))
+    is_per_channel = weights.quantization is not None and weights.quantization.axis is not None
+    return product(ops.Conv2D(**_window(use)), x, weights, bias, is_asymmetric=is_per_channel)
 
 
 @operator("DEPTHWISE_CONV_2D")
 def depthwise_conv_2d(use: Use, x: Value, weights: Value, bias: Value | None = None) -> Value:
-    return ops.DepthwiseConv2D(**_window(use))(*product_inputs(x, weights, bias))
+    return product(ops.DepthwiseConv2D(**_window(use)), x, weights, bias, is_asymmetric=True)
 
 
 @operator("TRANSPOSE_CONV")

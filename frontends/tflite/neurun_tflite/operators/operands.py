@@ -50,9 +50,10 @@ def listed(use: Use, key: str) -> tuple[int, ...]:
 
 def choice(use: Use, key: str, meanings: Mapping[int, T]) -> T:
     """The meaning of an option that is an enumeration."""
-    if use.options[key] not in meanings:
-        raise Unsupported(f"{use.name} with {key} = {use.options[key]} is not supported")
-    return meanings[use.options[key]]
+    code = use.options[key]
+    if not isinstance(code, int) or code not in meanings:
+        raise Unsupported(f"{use.name} with {key} = {code} is not supported")
+    return meanings[code]
 
 
 def fused_clamp(use: Use) -> tuple[float, float] | None:

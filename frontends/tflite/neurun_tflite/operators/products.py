@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from neurun import Value, ops
-from neurun.errors import Invalid
+from neurun.errors import Invalid, Unsupported
 from neurun.recipes.basic import convert, reshape, transpose
+from neurun_tflite.operators.hybrid import hybrid_product, is_hybrid
 from neurun_tflite.operators.lowering import operator
-from neurun_tflite.operators.operands import choice, factor_for, fused_clamp
+from neurun_tflite.operators.operands import choice, factor_for, fused_clamp, listed
 from neurun_tflite.records import Use
 
 
@@ -18,13 +19,24 @@ def product_inputs(x: Value, weights: Value, bias: Value | None) -> list[Value]:
     return inputs
 
 
+def product(op: ops.Product, x: Value, weights: Value, bias: Value | None, is_asymmetric: bool) -> Value:
+    """`is_asymmetric` says how float activations are quantized to meet 8-bit weights."""
+    inputs = product_inputs(x, weights, bias)
+    if is_hybrid(x, weights):
+        return hybrid_product(op, x, weights, inputs[2] if len(inputs) > 2 else None, is_asymmetric)
+    return op(*inputs)
+
+
 @operator("FULLY_CONNECTED")
 def fully_connected(use: Use, x: Value, weights: Value, bias: Value | None = None) -> Value:
     choice(use, "WeightsFormat", {0: "DEFAULT"})
+    if listed(use, "QuantSpec"):
+        raise Unsupported("FULLY_CONNECTED with a quantization specification of its own is not supported")
     _, depth = weights.type.require_axes("NK")
     if not use.options["KeepNumDims"]:
         x = reshape(x, (x.type.size // max(depth, 1), depth))
-    return ops.FullyConnected(clamp=fused_clamp(use), output=use.requantized)(*product_inputs(x, weights, bias))
+    op = ops.FullyConnected(clamp=fused_clamp(use), output=use.requantized)
+    return product(op, x, weights, bias, use.options["AsymmetricQuantizeInputs"])
 
 
 def _adjoint(x: Value) -> Value:
@@ -35,8 +47,9 @@ def _adjoint(x: Value) -> Value:
 def batch_matmul(use: Use, a: Value, b: Value) -> Value:
     if a.rank < 2 or b.rank < 2:
         raise Invalid(f"expected matrices, got {a.type} and {b.type}")
-    a, b = _adjoint(a) if use.options["AdjX"] else a, factor_for(a, b)
+    a = _adjoint(a) if use.options["AdjX"] else a
     output = use.output if a.quantization else None
     if b.rank == 2:
-        return ops.FullyConnected(output=output)(a, b if use.options["AdjY"] else _adjoint(b))
-    return ops.MatMul(output=output)(a, _adjoint(b) if use.options["AdjY"] else b)
+        weights = b if use.options["AdjY"] else _adjoint(b)
+        return product(ops.FullyConnected(output=output), a, weights, None, use.options["AsymmetricQuantizeInputs"])
+    return ops.MatMul(output=output)(a, factor_for(a, _adjoint(b) if use.options["AdjY"] else b))

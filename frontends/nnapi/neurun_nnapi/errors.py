@@ -38,9 +38,9 @@ _CODES: dict[type[BaseException], ResultCode] = {
 
 
 def coded(error: BaseException) -> NnapiError:
-    """`error` with the result code that stands for it."""
+    """A new error with the text of `error` and the result code that stands for it."""
     if isinstance(error, NnapiError):
-        return error
+        return NnapiError(error.code, error.cause, error.remedy)
     code = next((_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), ResultCode.OP_FAILED)
     if isinstance(error, errors.NeurunError):
         return NnapiError(code, error.cause, error.remedy)

@@ -81,9 +81,8 @@ class Network:
 
     def apply(self, inputs: Sequence[Value | None], within: str = "") -> list[Value]:
         """`within` leads the names of a referenced model's nodes."""
-        values: dict[int, Any] = self._settled_values | {
-            x.number: value for x, value in zip(self.inputs, inputs, strict=True)
-        }
+        given: dict[int, Any] = {operand.number: value for operand, value in zip(self.inputs, inputs, strict=True)}
+        values = self._settled_values | given
         for step in self.running_order:
             results = step.apply([values[operand.number] for operand in step.inputs], within + step.name)
             for operand, result in zip(step.outputs, results, strict=True):

@@ -185,19 +185,23 @@ def _masks(node: Node, axes: Sequence[Axes], shortest: int) -> list[_Mask]:
             if mixed := tuple(axis for axis in own if axis in op.axes):
                 _require(op.function != "mean" and not x.quantization)
                 return [_Mask(0, mixed, op.accumulation(x.type, y.type).initial)]
-        case ops.Gather(batch_dims=0):
-            indices = node.inputs[1].data
-            if op.axis in own:
-                _require(indices is not None and _stay_real(indices, shortest, bool(others[0])))
-            elif indices is None and others[0]:
-                return [_Mask(1, others[0], 0)]
+        case ops.Gather() | ops.GatherND():
+            indices, picks = node.inputs[1], others[0]
+            if indices.data is None:
+                _require(not own or (isinstance(op, ops.Gather) and op.axis not in own))
+                return [_Mask(1, picks, 0)] if picks else []
+            columns = {op.axis: indices.data} if isinstance(op, ops.Gather) else _coordinates(indices.data)
+            _require(all(_stay_real(columns[axis], picks, shortest) for axis in own if axis in columns))
         case _:
             raise _Unsafe
     return []
 
 
-def _stay_real(indices: Array, shortest: int, padded: bool) -> bool:
-    """Whether these constant indices never lead from a real position into the padding."""
-    if padded and np.array_equal(indices.squeeze(), np.arange(indices.size)):
-        return True
-    return bool(((indices >= 0) & (indices < shortest)).all())
+def _coordinates(indices: Array) -> dict[int, Array]:
+    return dict(enumerate(np.moveaxis(indices, -1, 0)))
+
+
+def _stay_real(indices: Array, padded: Axes, shortest: int) -> bool:
+    """Whether none leads from a real position into the padding: each is small, or looks no further than itself."""
+    furthest = np.maximum(np.indices(indices.shape, sparse=True)[padded[0]] if padded else 0, shortest - 1)
+    return bool(((indices >= 0) & (indices <= furthest)).all())

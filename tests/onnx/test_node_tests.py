@@ -1,0 +1,48 @@
+"""ONNX's own node tests, through the `onnx.backend` adapter."""
+
+import unittest
+
+import onnx.backend.test
+import pytest
+
+from benchmarks.onnx_nodes import check, node_tests, on_neurun, tally
+from neurun_onnx.backend import NeurunBackend
+from neurun_onnx.support import OPERATORS
+from tests.environment import ROOT
+
+# Their expected values hold more rounding error than their tolerance allows another implementation.
+IMPRECISE = {
+    # Rounded to float16 after every step, where neurun rounds once.
+    "test_attention_4d_causal_fp16": {"rtol": 2e-3},
+    "test_attention_4d_causal_fp16_expanded": {"rtol": 2e-3},
+    # 1.9e-7 where the exact result is 0.
+    "test_dft_inverse": {"atol": 1e-6},
+    "test_dft_inverse_opset19": {"atol": 1e-6},
+}
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return node_tests()
+
+
+@pytest.mark.parametrize("backends", [None, ["cpu"]], ids=["default", "cpu"])
+def test_none_that_is_accepted_is_wrong(cases, backends):
+    result = tally(on_neurun(backends), cases)
+    assert [case.name for case in result.differing if case.name not in IMPRECISE] == []
+    for case in result.differing:
+        check(on_neurun(backends), case, **IMPRECISE[case.name])
+    assert len(result.passed) >= 1850
+    assert result.operators == {name for name in OPERATORS if "." not in name}
+
+
+def test_onnxs_runner_takes_the_adapter():
+    runner = onnx.backend.test.BackendTest(NeurunBackend, __name__).include("^test_(basic_conv|lstm|det).*_cpu$")
+    result = runner.test_suite.run(unittest.TestResult())
+    assert result.wasSuccessful()
+    assert result.testsRun - len(result.skipped) >= 8
+
+
+def test_the_manual_lists_the_operators():
+    listed = (ROOT / "docs/onnx.md").read_text().partition("## Operators")[2].split("\n\n")[1]
+    assert listed.strip(".").replace("\n", " ").split(", ") == sorted(name for name in OPERATORS if "." not in name)

@@ -53,26 +53,29 @@ def calls():
 
 
 def cpu_times(threads):
+    """The work is the time spent inside the calls, on every thread. Caches go cold in the pauses, which adds to it."""
     session = neurun.Session(MOBILENET, threads=threads)
     inputs = random_inputs(session)
 
-    def cpu_per_call(count, pause):
-        start = time.process_time()
+    def per_call(count, pause):
+        inside, start = 0, time.process_time()
         for _ in range(count):
+            called = time.perf_counter()
             session.run(inputs)
+            inside += time.perf_counter() - called
             time.sleep(pause)
-        return (time.process_time() - start) / count
+        return inside * threads / count, (time.process_time() - start) / count
 
-    cpu_per_call(10, 0)
-    busy, paced = cpu_per_call(100, 0), cpu_per_call(36, 1 / 12)
+    per_call(10, 0)
+    (_, flat_out), (work, used) = per_call(100, 0), per_call(36, 1 / 12)
     start = time.process_time()
     time.sleep(1)
     idle = time.process_time() - start
-    return [threads, f"{busy * 1e3:.2f}", f"{paced * 1e3:.2f}", f"{paced / busy:.2f}", f"{idle * 1e3:.2f}"]
+    return [threads, *(f"{figure:.2f}" for figure in (work * 1e3, used * 1e3, used / work, flat_out * 1e3, idle * 1e3))]
 
 
 def cpu():
-    columns = ["threads", "CPU ms a call, flat out", "at 12 calls a second", "ratio", "CPU ms in an idle second"]
+    columns = ["threads", "work at 12 calls a second, ms", "CPU ms", "ratio", "CPU ms, flat out", "CPU ms, idle for 1 s"]
     return markdown_table(columns, [alone(cpu_times, threads) for threads in (1, 2)])
 
 

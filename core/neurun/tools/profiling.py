@@ -112,8 +112,8 @@ class _Recorder:
             for position, (names, seconds) in enumerate(parts):
                 if (action, position) not in self._kernels:
                     self._kernels[action, position] = _kernel(action, names, named)
-                self.spans.append(Span(self._kernels[action, position], start, seconds))
-                start += seconds
+                self.spans.append(Span(self._kernels[action, position], start, float(seconds)))
+                start += float(seconds)
 
         named = {node.name: node for node in action.nodes} if isinstance(action, Task) else {}
         return timed

@@ -19,7 +19,6 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import numpy as np
-import tflite
 
 import neurun
 import peers
@@ -94,15 +93,17 @@ def random_inputs(model: Path, batch: int = 1) -> list[np.ndarray]:
 
 def with_batch(model: Path, batch: int, folder: Path) -> Path:
     """A copy for the peers, which cannot change the batch size where a RESHAPE has 1 baked in."""
+    from ai_edge_litert import schema_py_generated as schema
+
     data = bytearray(model.read_bytes())
-    root = tflite.Model.GetRootAs(data)
+    root = schema.Model.GetRootAs(data)
     graph = root.Subgraphs(0)
     for tensor in map(graph.Tensors, range(graph.TensorsLength())):
         if tensor.ShapeLength() and tensor.Shape(0) == 1 and not root.Buffers(tensor.Buffer()).DataLength():
             tensor.ShapeAsNumpy()[0] = batch
     for operator in map(graph.Operators, range(graph.OperatorsLength())):
-        code = root.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
-        if code == tflite.BuiltinOperator.RESHAPE and operator.InputsLength() == 2:
+        code = root.OperatorCodes(operator.OpcodeIndex()).DeprecatedBuiltinCode()
+        if code == schema.BuiltinOperator.RESHAPE and operator.InputsLength() == 2:
             shape = root.Buffers(graph.Tensors(operator.Inputs(1)).Buffer())
             if shape.DataLength() and (sizes := shape.DataAsNumpy().view(np.int32))[0] == 1:
                 sizes[0] = batch

@@ -14,6 +14,8 @@ from neurun_acl_neon.views import Buffer, Ref
 class Invocation(NamedTuple):
     kernel: Kernel
     words: Sequence[Ref | int]
+    # For a kernel that can fetch ahead: the weights it reads, and in how many steps.
+    weights: tuple[Ref, int] | None = None
 
 
 Calls = Callable[[int, int], list[Invocation]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -86,13 +86,6 @@ class View(NamedTuple):
         array = np.asarray(array, order="C")
         return cls.over(Buffer(array.nbytes, data=array), array.shape, kind_of(array.dtype).replace("b", "u"))
 
-    @classmethod
-    def filled(cls, count: int, value: float, kind: str) -> View:
-        """A constant row, with slack after it."""
-        row = aligned_bytes(count * size_of(kind) + SLACK_BYTES).view(kind)
-        row[:] = value
-        return cls.of(row)
-
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -123,6 +116,21 @@ class View(NamedTuple):
     def row(self, image: int, row: int) -> Ref:
         """Of an NHWC view."""
         return self.ref(image * self.strides[0] + row * self.strides[1], self.shape[2:], self.strides[2:])
+
+    def outside_row(self, fill: float) -> Ref:
+        """A constant stand-in for the rows above and below an NHWC view, with slack after it."""
+        row = aligned_bytes(self.shape[2] * self.strides[2] + self.shape[3] * size_of(self.kind) + SLACK_BYTES).view(
+            self.kind
+        )
+        row[:] = fill
+        return View.of(row).ref()
+
+    def rows(self, image: int, wanted: Iterable[int], outside: Ref) -> list[Ref]:
+        buffer, offset, low, high = self.row(image, 0)
+        shifts = (row * self.strides[1] if 0 <= row < self.shape[1] else None for row in wanted)
+        return [
+            outside if shift is None else Ref(buffer, offset + shift, low + shift, high + shift) for shift in shifts
+        ]
 
     def sliced(self, axis: int, start: int, size: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)

@@ -222,6 +222,6 @@ class Vectors(Builder):
         name = "llvm.x86.avx512.pshuf.b.512" if self.target.has_masks else "llvm.x86.avx2.pshuf.b"
         return self.call(name, "u1", x.lanes, x, control)
 
-    def prefetch(self, pointer: Reg, offset: int, locality: int = 3) -> None:
-        flags = (literal(flag, "i4") for flag in (0, locality, 1))
-        self.call_void("llvm.prefetch.p0", self.offset(pointer, offset), *flags)
+    def prefetch(self, pointer: Reg) -> None:
+        """Into the second-level cache. Any address will do."""
+        self.call_void("llvm.prefetch.p0", pointer, *(literal(flag, "i4") for flag in (0, 2, 1)))

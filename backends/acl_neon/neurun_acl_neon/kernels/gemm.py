@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from neurun_acl_neon.codegen.builder import Index, Reg, literal, literals, size_of
@@ -31,6 +31,7 @@ class Gemm(Kernel):
     different inputs of one channel and are added up at the end, which fills vectors when channels are few.
     If `flat`, the totals of neighbouring pixels are closed up into whole vectors for the tail.
     With a `weight_stride`, weights are instead a plain matrix of inputs by channels, and there is no bias.
+    If it `fetches_ahead`, two last words give memory to bring into cache meanwhile, and its bytes for each step.
     `input_sum_factor` times the sum of a pixel's inputs is added to its totals: the weights' zero point.
     """
 
@@ -43,19 +44,20 @@ class Gemm(Kernel):
     flat: bool = False
     weight_stride: int | None = None
     input_sum_factor: int = 0
+    fetches_ahead: bool = False
 
     def emit(self, b: Vectors, words: Words) -> None:
         tiles, blocks, weights = words.integer(), words.integer(), words.pointer()
         rows, arrays = words.array(self.patch.rows), self.tail.pointers(words)
-        emitter = _Emitter(self, b, rows)
+        emitter = _Emitter(self, b, rows, _Fetcher(b, words) if self.fetches_ahead else None)
 
         def tile(tile_index: Index) -> None:
             sums = emitter.input_sums(tile_index) if self.input_sum_factor else None
             at_tile = self.tail.advance(b, arrays, pixels=tile_index, times=self.pixels)
 
             def block(block_index: Index) -> None:
-                totals = emitter.accumulate(tile_index, b.offset(weights, block_index, emitter.block_bytes), sums)
                 at_block = self.tail.advance(b, at_tile, channels=block_index, times=self.channels)
+                totals = emitter.accumulate(tile_index, b.offset(weights, block_index, emitter.block_bytes), sums)
                 self.tail.store(b, at_block, emitter.unfold(totals))
 
             b.loop(blocks, block)
@@ -90,9 +92,29 @@ def _picked(b: Vectors, parts: Sequence[Reg], positions: Sequence[int]) -> Reg:
     return result if picks == list(range(len(positions))) else b.shuffle(result, None, [*picks, *padding])
 
 
+class _Fetcher:
+    def __init__(self, b: Vectors, words: Words) -> None:
+        self._b, self._next = b, b.scratch(8)
+        b.write(words.pointer(), self._next)
+        self._stride = words.integer()
+
+    def reserve(self, turns: int, steps: int) -> Callable[[Index], None]:
+        """Gives what to do in each of `turns` of a loop, which takes that many steps at a time."""
+        b, stride = self._b, self._stride
+        start = b.read(self._next, "ptr")
+        b.write(b.offset(start, stride, turns * steps), self._next)
+
+        def fetch(turn: Index) -> None:
+            pointer = b.offset(start, b.op("mul", stride, b.register(turn)), steps)
+            for step in range(steps):
+                b.prefetch(b.offset(pointer, stride, step))
+
+        return fetch
+
+
 class _Emitter:
-    def __init__(self, kernel: Gemm, b: Vectors, rows: Reg) -> None:
-        self.kernel, self.b, self.rows = kernel, b, rows
+    def __init__(self, kernel: Gemm, b: Vectors, rows: Reg, fetcher: _Fetcher | None) -> None:
+        self.kernel, self.b, self.rows, self.fetcher = kernel, b, rows, fetcher
         arithmetic, patch = kernel.arithmetic, kernel.patch
         self.vectors = -(-kernel.channels * kernel.fold // b.lanes)
         self.steps = -(-patch.length // (arithmetic.depth * kernel.fold))
@@ -152,7 +174,11 @@ class _Emitter:
             turns = 0
         input_bytes = kernel.fold * size_of(self.factor)
 
+        fetch = self.fetcher.reserve(turns, unrolled) if self.fetcher else None
+
         def turn(index: Index, *totals: Reg) -> Sequence[Reg]:
+            if fetch:
+                fetch(index)
             at_inputs = b.offset(inputs, index, unrolled * input_bytes)
             return self._steps(at_inputs, b.offset(weights, index, unrolled * self.step_bytes), range(unrolled), totals)
 

@@ -91,11 +91,10 @@ def _collect(b: Vectors, transform: Transform, x: Sequence[Reg], count: int) -> 
 
 @dataclass(frozen=True)
 class Tiles(Kernel):
-    """`count` tiles along a row. Transformed, each is its positions by `channels`, `tile_bytes` apart."""
+    """Tiles along a row. Transformed, each is its positions by `channels`, `tile_bytes` apart."""
 
     down: Transform
     across: Transform
-    count: int
     channels: int
     tile_bytes: int
 
@@ -107,6 +106,7 @@ class Tiles(Kernel):
 class SpreadTiles(Tiles):
     """Words: the transformed tiles, the input rows."""
 
+    count: int
     pitch: int
 
     def emit(self, b: Vectors, words: Words) -> None:

@@ -21,7 +21,7 @@ from neurun_acl_neon.lowering.matrices import lower_packed, readable_inputs, shi
 from neurun_acl_neon.lowering.tails import Finish, Walk
 from neurun_acl_neon.lowering.winograd import lower_winograd
 from neurun_acl_neon.targets import Target
-from neurun_acl_neon.views import Ref, View
+from neurun_acl_neon.views import Ref
 
 _MOST_PHASES = 256
 
@@ -106,7 +106,7 @@ class _Convolution:
         self._depth = weights.shape[3]
         x = lowering.view(source)
         self._x = x = readable_inputs(lowering, x, self._arithmetic, self._depth)
-        self._outside = View.filled(x.shape[2] * x.strides[2] // size_of(x.kind) + x.shape[3], self._zero_point, x.kind)
+        self._outside = x.outside_row(self._zero_point)
         finish = Finish(lowering, group, self._arithmetic.total)
         self._ending = finish.ending(staged.finish(finish))
         _, height, width, _ = self._ending.shape
@@ -151,11 +151,11 @@ class _Convolution:
     def _rows(self, part: _Part, image: int, step: int) -> list[Ref]:
         x, rows = self._x, part.rows
         if not rows.taps or not part.columns.taps:
-            return [self._outside.ref()]
+            return [self._outside]
         shift = (part.columns.start + self._left) * x.strides[2]
         wanted = (rows.start + step * rows.stride + tap * rows.spacing for tap in range(len(rows.taps)))
-        refs = (x.row(image, row) if 0 <= row < x.shape[1] else self._outside.ref() for row in wanted)
-        return [ref.moved(shift) for ref in refs]
+        refs = x.rows(image, wanted, self._outside)
+        return [ref.moved(shift) for ref in refs] if shift else refs
 
     def _calls(self, parts: Sequence[_Part], start: int, stop: int) -> list[Invocation]:
         height, calls = self._ending.shape[1], []

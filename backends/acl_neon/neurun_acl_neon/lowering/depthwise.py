@@ -6,13 +6,14 @@ import numpy as np
 
 from neurun import ops
 from neurun.plugin import Array, Declined, Group, Node, aligned_bytes, derive
-from neurun_acl_neon.codegen.builder import kind_of, size_of
+from neurun_acl_neon.codegen.builder import kind_of
 from neurun_acl_neon.jobs import Invocation, Job, one_by_one
 from neurun_acl_neon.kernels.window import Depthwise, Pool, Sweep, WindowKernel
 from neurun_acl_neon.lowering.along_axes import add_reduction
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.lowering.factors import Filters, Staged, refusal
 from neurun_acl_neon.lowering.maps import formula_cycles
+from neurun_acl_neon.lowering.matrices import forward_rows
 from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
 from neurun_acl_neon.targets import Arithmetic, Target
 from neurun_acl_neon.views import View
@@ -36,24 +37,17 @@ def _sweep(op: ops.Windowed, x: View, taps: tuple[int, int], outputs: int) -> Sw
     )
 
 
-def _input(lowering: Lowering, group: Group) -> View:
-    assert group.head is not None
-    view = lowering.view(group.head.inputs[0])
-    return lowering.copy(view) if view.strides[2] < 0 else lowering.contiguous_channels(view)
-
-
 def _add_rows(
     lowering: Lowering, op: ops.Windowed, kernel: WindowKernel, x: View, weights: View, ending: Ending
 ) -> None:
     batch, height, width, channels = ending.shape
     sweep, walk, lanes = kernel.sweep, Walk(ending), lowering.target.lanes
-    outside = View.filled(sweep.width * sweep.pitch // size_of(x.kind) + channels, kernel.fill, x.kind).ref()
+    outside, packed = x.outside_row(kernel.fill), weights.ref()
 
     def call(unit: int) -> Invocation:
         image, row = divmod(unit, height)
         wanted = (row * op.stride[0] + tap * op.dilation[0] - op.padding.value.top for tap in range(sweep.rows))
-        rows = [x.row(image, at) if 0 <= at < x.shape[1] else outside for at in wanted]
-        return Invocation(kernel, (weights.ref(), *rows, *walk.refs(unit * width, width)))
+        return Invocation(kernel, (packed, *x.rows(image, wanted, outside), *walk.refs(unit * width, width)))
 
     vectors = batch * height * width * -(-channels // lanes) / sweep.together(walk.tail, lanes)
     cycles = vectors * (sweep.rows * sweep.taps / 2 + formula_cycles(ending.formula))
@@ -86,7 +80,7 @@ def _lower_depthwise(lowering: Lowering, group: Group) -> None:
     planes = 2 if arithmetic.depth > 1 and not filters.fits("i1") else 1
     recipe = ("depthwise", arithmetic, lanes, filters.element, zero_point)
     packed = derive(recipe, filters.sources, lambda: _pack(filters, arithmetic, planes, zero_point, lanes))
-    x, finish = _input(lowering, group), Finish(lowering, group, arithmetic.total)
+    x, finish = forward_rows(lowering, lowering.view(source)), Finish(lowering, group, arithmetic.total)
     ending = finish.ending(staged.finish(finish))
     sweep = _sweep(op, x, (weights.shape[1], weights.shape[2]), ending.shape[2])
     _add_rows(
@@ -130,7 +124,8 @@ def pool(op: ops.Pool2D, node: Node, target: Target) -> Lower | Declined:
 
     def lower(lowering: Lowering, group: Group) -> None:
         fold = op.accumulation(source.type, result.type)
-        x, finish = _input(lowering, group), Finish(lowering, group, kind_of(fold.enter.dtype))
+        x = forward_rows(lowering, lowering.view(group.inputs[0]))
+        finish = Finish(lowering, group, kind_of(fold.enter.dtype))
         total = finish.total
         factor = (
             finish.constant(fold.factors(op.counts(source.type, result.type))[:, :, None])

@@ -16,6 +16,8 @@ from neurun_acl_neon.lowering.tiling import Problem, choose_tiling, pack_blocks
 from neurun_acl_neon.targets import Arithmetic, Target
 from neurun_acl_neon.views import Buffer, Ref, View
 
+_WEIGHTS_WORTH_FETCHING = 8192
+
 Arrange = Callable[[slice], tuple[Array, Array]]
 """From some channels to their weights, as [channels, stretches, length], and their bias."""
 
@@ -43,7 +45,9 @@ class Multiplier:
         self, target: Target, arithmetic: Arithmetic, patch: Patch, walk: Walk, pixels: int, channels: int,
         weight_stride: int | None = None, input_sum_factor: int = 0,
     ) -> None:  # fmt: skip
-        self._patch, self.walk, self._options = patch, walk, (weight_stride, input_sum_factor)
+        many_weights = channels * patch.rows * patch.runs * patch.length >= _WEIGHTS_WORTH_FETCHING
+        self._options = weight_stride, input_sum_factor, many_weights and weight_stride is None
+        self._patch, self.walk = patch, walk
         tail_cycles = formula_cycles(walk.tail.formula) + 0.5
         self._problem = Problem(
             target,
@@ -112,7 +116,11 @@ class Multiplier:
                 *self._options,
             )
         arrays = self.walk.refs(pixel, pixels * tiles, panel.channel)
-        return Invocation(kernel, (tiles, panel.blocks, panel.weights, *rows, *arrays))
+        words = (tiles, panel.blocks, panel.weights, *rows, *arrays)
+        if not kernel.fetches_ahead:
+            return Invocation(kernel, words)
+        steps = tiles * panel.blocks * self._problem.steps(self._tiling.fold)
+        return Invocation(kernel, (*words, panel.weights, 0), (panel.weights, steps))
 
 
 def _moved(rows: Sequence[Ref], shift: int) -> Sequence[Ref]:

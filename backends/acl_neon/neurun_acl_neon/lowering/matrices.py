@@ -27,11 +27,15 @@ def matrix_product(op: ops.FullyConnected | ops.MatMul, node: Node, target: Targ
     return refusal(node, needs_constants=False) or (lower_packed if packed else lower_unpacked)
 
 
+def forward_rows(lowering: Lowering, view: View) -> View:
+    return lowering.copy(view) if min(view.strides) < 0 else lowering.contiguous_channels(view)
+
+
 def readable_inputs(lowering: Lowering, view: View, arithmetic: Arithmetic, depth: int) -> View:
     """A dot instruction reads a whole lane, so it may pass the end of a pixel's `depth` channels."""
-    if (depth % arithmetic.depth and not view.buffer.in_arena) or min(view.strides) < 0:
-        return lowering.copy(view)
-    return lowering.contiguous_channels(view)
+    return (
+        lowering.copy(view) if depth % arithmetic.depth and not view.buffer.in_arena else forward_rows(lowering, view)
+    )
 
 
 def shifted_weights(filters: Filters, arithmetic: Arithmetic) -> int:

@@ -92,5 +92,6 @@ def _choose_destinations(lowering: Lowering, groups: Sequence[Group]) -> None:
             for value, place in concatenated_parts(node.op, node, whole):
                 destinations.setdefault(value, place)
         elif isinstance(node.op, ops.Reshape | ops.Reinterpret) and result in destinations:
-            if same := same_bytes(destinations[result], node.inputs[0]):
+            same = same_bytes(destinations[result], node.inputs[0])
+            if same is not None:
                 destinations.setdefault(node.inputs[0], same)

@@ -30,6 +30,9 @@ class Problem(NamedTuple):
     def vectors(self, channels: int, fold: int) -> int:
         return -(-channels * fold // self.target.lanes)
 
+    def steps(self, fold: int) -> int:
+        return self.stretches * -(-self.length // (self.arithmetic.depth * fold))
+
     def most_pixels(self, channels: int, fold: int) -> int:
         target, vectors = self.target, self.vectors(channels, fold)
         registers = target.registers * 4 // size_of(self.arithmetic.total)
@@ -53,10 +56,9 @@ class Problem(NamedTuple):
 
     def tile_cycles(self, pixels: int, channels: int, fold: int) -> float:
         vectors = self.vectors(channels, fold)
-        steps = self.stretches * -(-self.length // (self.arithmetic.depth * fold))
         # Two multiply-adds and two loads a cycle, four cycles of latency, and weights that come from further away.
         step = max(pixels * vectors / 2, (pixels + vectors) / 2, 4) + 0.08 * pixels + 0.25 * vectors
-        return steps * step + self.ending(pixels, channels, fold)[0] + 3 * self.stretches + 8
+        return self.steps(fold) * step + self.ending(pixels, channels, fold)[0] + 3 * self.stretches + 8
 
     def cover(self, count: int, channels: int, fold: int) -> tuple[float, int, int]:
         """The cycles, the tile's pixels, and the pixels of a last tile, which overlaps if it is as large."""

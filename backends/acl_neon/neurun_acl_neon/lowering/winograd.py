@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from neurun import ops
 from neurun.formulas.expression import Formula, operand
-from neurun.plugin import Array, Group, TensorType
+from neurun.plugin import Array, Group, Shape, TensorType
+from neurun_acl_neon.caches import level_two_bytes
 from neurun_acl_neon.jobs import Invocation, Job, even_ranges, one_by_one
 from neurun_acl_neon.kernels.gemm import Repeated
 from neurun_acl_neon.kernels.winograd import CollectTiles, SpreadTiles, Transform, matrices
 from neurun_acl_neon.lowering.context import Lowering
 from neurun_acl_neon.lowering.factors import Staged
-from neurun_acl_neon.lowering.matrices import flat_multiplier
+from neurun_acl_neon.lowering.matrices import flat_multiplier, forward_rows
 from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
 from neurun_acl_neon.lowering.tiling import Problem, choose_tiling
 from neurun_acl_neon.targets import FLOAT, Target
@@ -57,56 +58,76 @@ def choose_tile(target: Target, op: ops.Conv2D, x: TensorType, w: TensorType, y:
     return min(choices, key=lambda choice: choice[0])[1]
 
 
-def _tile_buffer(shape: tuple[int, ...], floats: int) -> View:
-    """A spare cache line keeps the same position of neighbouring tiles out of one cache set."""
-    return View.allocate((*shape, -(-floats // 16) * 16 | 16), "f4")
-
-
 def lower_winograd(lowering: Lowering, group: Group) -> None:
     assert group.head is not None
     staged, (source, weights, *bias) = group.head.op, group.head.inputs
     assert isinstance(staged, Staged)
     assert isinstance(staged.product, ops.Conv2D)
     assert staged.winograd_tile is not None
-    down, across = map(Transform, staged.winograd_tile, weights.shape[1:3])
-    batch, height, width, filters = group.outputs[0].shape
-    depth, positions, lanes = weights.shape[3], down.size * across.size, lowering.target.lanes
-    tiles = batch, -(-height // down.outputs), -(-width // across.outputs)
-    spread, products = _tile_buffer(tiles, positions * depth), _tile_buffer(tiles, positions * filters)
-
-    x, top = lowering.contiguous_channels(lowering.view(source)), staged.product.padding.value.top
-    x = lowering.copy(x) if x.strides[2] < 0 else x
-    outside = View.filled(x.shape[2] * x.strides[2] // 4 + depth, 0, "f4").ref()
-    spreading = SpreadTiles(down, across, tiles[2], depth, spread.strides[2], x.strides[2])
-
-    def spread_row(unit: int) -> Invocation:
-        image, row = divmod(unit, tiles[1])
-        wanted = range(row * down.outputs - top, row * down.outputs - top + down.size)
-        rows = [x.row(image, at) if 0 <= at < x.shape[1] else outside for at in wanted]
-        return Invocation(spreading, (spread.row(image, row), *rows))
-
-    cycles = spread.size / lanes * _TRANSFORM_CYCLES
-    lowering.add(Job(batch * tiles[1], one_by_one(spread_row), [x.buffer], [spread.buffer], cycles, 1, reach=down.size))
-    lowering.add(_products(lowering.target, down, across, weights.known(), spread, products))
-
+    tiling = _Tiling(staged.winograd_tile, weights.shape, group.outputs[0].shape)
+    spread, products = tiling.buffer(weights.shape[3]), tiling.buffer(weights.shape[0])
+    x = forward_rows(lowering, lowering.view(source))
+    lowering.add(tiling.spreading(x, staged.product.padding.value.top, spread, lowering.target))
+    lowering.add(_products(lowering.target, tiling.down, tiling.across, weights.known(), spread, products))
     finish = Finish(lowering, group, "f4")
     ending = finish.ending(staged.finish(finish, finish.total + finish.view(lowering.view(bias[0])) if bias else None))
-    walk = Walk(ending)
-    collecting = partial(
-        CollectTiles, down, across, tiles[2], filters, products.strides[2], columns=width, tail=walk.tail
-    )
-    whole, last = collecting(down.outputs), collecting(height % down.outputs)
+    lowering.add(tiling.collecting(products, ending, lowering.target))
 
-    def collect_row(unit: int) -> Invocation:
-        image, row = divmod(unit, tiles[1])
-        rows = range(row * down.outputs, min((row + 1) * down.outputs, height))
-        arrays = [ref for at in rows for ref in walk.refs((image * height + at) * width, width)]
-        return Invocation(whole if len(rows) == down.outputs else last, (products.row(image, row), *arrays))
 
-    cycles = products.size / lanes * _TRANSFORM_CYCLES
-    lowering.add(
-        Job(batch * tiles[1], one_by_one(collect_row), [products.buffer, *ending.reads], ending.writes, cycles, 1)
-    )
+class _Tiling:
+    """The unit of work is a strip: part of a row of tiles, short enough to stay in cache between the steps."""
+
+    def __init__(self, tile: tuple[int, int], weights: Shape, output: Shape) -> None:
+        self.down, self.across = map(Transform, tile, weights[1:3])
+        self._batch, self._height, self._width, self._filters = output
+        self._positions = self.down.size * self.across.size
+        self._rows, in_row = -(-self._height // tile[0]), -(-self._width // tile[1])
+        weights_stay = 4 * self._positions * weights[0] * weights[3] < 0.6 * level_two_bytes()
+        self._length = -(-in_row // -(-in_row // (16 if weights_stay else 64)))
+        self._strips = -(-in_row // self._length)
+        self._units = self._batch * self._rows * self._strips
+
+    def buffer(self, channels: int) -> View:
+        """A spare cache line keeps the same position of neighbouring tiles out of one cache set."""
+        return View.allocate((1, self._units, self._length, -(-self._positions * channels // 16) * 16 | 16), "f4")
+
+    def _place(self, unit: int) -> tuple[int, int, int, int]:
+        """The image, and the first row, first column and number of columns that the strip gives."""
+        rest, strip = divmod(unit, self._strips)
+        image, row = divmod(rest, self._rows)
+        columns = self._length * self.across.outputs
+        return image, row * self.down.outputs, strip * columns, min(columns, self._width - strip * columns)
+
+    def spreading(self, x: View, top: int, spread: View, target: Target) -> Job:
+        outside, pitch = x.outside_row(0), x.strides[2]
+        kernel = cache(lambda count: SpreadTiles(self.down, self.across, x.shape[3], spread.strides[2], count, pitch))
+
+        def call(unit: int) -> Invocation:
+            image, row, column, columns = self._place(unit)
+            wanted = range(row - top, row - top + self.down.size)
+            rows = [ref.moved(column * pitch) for ref in x.rows(image, wanted, outside)]
+            return Invocation(kernel(-(-columns // self.across.outputs)), (spread.row(0, unit), *rows))
+
+        cycles = spread.size / target.lanes * _TRANSFORM_CYCLES
+        return Job(self._units, one_by_one(call), [x.buffer], [spread.buffer], cycles, 1, reach=self.down.size)
+
+    def collecting(self, products: View, ending: Ending, target: Target) -> Job:
+        walk = Walk(ending)
+
+        @cache
+        def kernel(rows: int, columns: int) -> CollectTiles:
+            return CollectTiles(self.down, self.across, self._filters, products.strides[2], rows, columns, walk.tail)
+
+        def call(unit: int) -> Invocation:
+            image, row, column, columns = self._place(unit)
+            rows = range(row, min(row + self.down.outputs, self._height))
+            arrays = [
+                ref for at in rows for ref in walk.refs((image * self._height + at) * self._width + column, columns)
+            ]
+            return Invocation(kernel(len(rows), columns), (products.row(0, unit), *arrays))
+
+        cycles = products.size / target.lanes * _TRANSFORM_CYCLES
+        return Job(self._units, one_by_one(call), [products.buffer, *ending.reads], ending.writes, cycles, 1)
 
 
 def _products(target: Target, down: Transform, across: Transform, weights: Array, spread: View, products: View) -> Job:
@@ -128,8 +149,12 @@ def _products(target: Target, down: Transform, across: Transform, weights: Array
         row = spread.ref(start * spread.strides[2], (stop - start, spread.shape[3]), spread.strides[2:])
         result = []
         for panel in panels:
-            strides = (0, 0, panel.weights.high // positions, 4 * depth, 4 * filters)
-            for kernel, words in multiplier.calls(panel, [row], start, stop - start):
+            size = panel.weights.high // positions
+            for kernel, words, fetching in multiplier.calls(panel, [row], start, stop - start):
+                strides = (0, 0, size, 4 * depth, 4 * filters, *((size, 0) if fetching else ()))
+                if fetching:
+                    # Each position fetches the weights of the next.
+                    words = (*words[:-2], panel.weights.moved(size), min(-(-size // fetching[1]), 64))
                 repeated = kernels.setdefault(id(kernel), Repeated(kernel, strides))
                 moved = [
                     word if isinstance(word, int) else word.moved(first * stride)

@@ -25,7 +25,23 @@ _BEYOND_ALL_CACHES = 16 << 20
 
 def schedule(jobs: Sequence[Job], threads: int) -> list[Phase]:
     scheduler = _Scheduler(jobs, threads)
-    return [phase for start, stop in scheduler.chains() for phase in scheduler.phases(start, stop)]
+    phases = [phase for start, stop in scheduler.chains() for phase in scheduler.phases(start, stop)]
+    for thread in range(threads):
+        _fetch_ahead([phase[thread] for phase in phases if thread < len(phase)])
+    return phases
+
+
+def _fetch_ahead(tasks: Sequence[Task]) -> None:
+    """While one thread's calls work through a panel of weights, they bring the next panel into cache."""
+    readers = [(task, at, call.weights) for task in tasks for at, (_, call) in enumerate(task.calls) if call.weights]
+    runs = [(panel, list(run)) for panel, run in itertools.groupby(readers, key=lambda reader: reader[2][0])]
+    for (_, run), (following, _) in itertools.pairwise(runs):
+        size = min(following.high - following.low, level_two_bytes() // 3)
+        stride, done = min(-(-size // sum(steps for _, _, (_, steps) in run)), 64), 0
+        for task, at, (_, steps) in run:
+            job, call = task.calls[at]
+            task.calls[at] = job, call._replace(words=(*call.words[:-2], following.moved(done), stride))
+            done += steps * stride
 
 
 class _Scheduler:
@@ -75,7 +91,7 @@ class _Scheduler:
                 else:
                     # A row that is read once soon makes room for another.
                     held += buffer.pixel_bytes * (FLAT_GRAIN if flat else buffer.row) * reach.get(buffer, 0.5)
-                    passing += buffer.size
+                    passing += buffer.size if buffer in reach else 0
             if job.reach > 1:
                 reach[job.reads[0]] = job.reach
             steps, size = job.units / (job.grain or job.units), sum(b.size for b in job.reads if b.data is not None)

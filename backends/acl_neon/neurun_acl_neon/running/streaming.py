@@ -82,7 +82,7 @@ class Stream:
         return blocks
 
     def tasks(self, count: int, most_work: float) -> list[Task] | None:
-        """None if the busiest task would do over `most_work` times its share, or if two would get in each other's way."""
+        """None if a task would do over `most_work` times its share, or if two would get in each other's way."""
         orders = [order for part in range(count) if (order := self._order(part, count))]
         if count > 1:
             share = sum(job.cycles for job in self._units) / count

@@ -46,7 +46,7 @@ class Table:
 
     def _append_task(self, task: Task, touched: list[Buffer]) -> int:
         words, start, in_arena = self._words, len(self._words), {}
-        for _, (kernel, arguments) in task.calls:
+        for _, (kernel, arguments, _) in task.calls:
             words += self._addresses[id(kernel)], len(arguments) + 2
             for argument in arguments:
                 if not isinstance(argument, Ref):

@@ -10,5 +10,5 @@ else:
     def __getattr__(name):
         # Every start of neurun imports this package for its plugin, so the API loads on first use.
         if name[0].isupper() or name in ("devices", "__all__"):
-            return getattr(import_module("neurun_nnapi.api"), name)
+            return globals().setdefault(name, getattr(import_module("neurun_nnapi.api"), name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

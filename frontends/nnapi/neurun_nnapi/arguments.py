@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurun.plugin import Array
+from neurun.plugin import Array, DType
 from neurun_nnapi.errors import bad_data
 from neurun_nnapi.memory import DeviceMemory
 from neurun_nnapi.operands import OperandType, byte_view, check_array
@@ -41,10 +41,8 @@ class Argument(NamedTuple):
             np.ndarray(result.shape, result.dtype, self.data)[...] = result
 
 
-def refined(declared: OperandType, given: OperandType | None) -> OperandType:
+def refined(declared: OperandType, given: OperandType) -> OperandType:
     """`given` may only fill in unknown dimensions."""
-    if given is None:
-        return declared
     if (given.code, given.scale, given.zero_point) != (declared.code, declared.scale, declared.zero_point):
         raise bad_data(f"the type {given!r} differs from the operand's, {declared!r}")
     return declared.with_dimensions(given.dimensions)
@@ -53,6 +51,8 @@ def refined(declared: OperandType, given: OperandType | None) -> OperandType:
 def input_argument(type: OperandType, buffer: Any, padded: bool, extended: bool) -> Argument:
     """With `extended`, as in nnfw, a tensor of one element needs no dimensions."""
     if isinstance(buffer, np.ndarray):
+        if _is_exactly(buffer, type) and type.dtype is type.input_dtype:
+            return Argument(type, buffer)
         check_array(type, buffer)
         if not type.is_specified and buffer.ndim:
             type = type.with_dimensions(buffer.shape)
@@ -61,22 +61,28 @@ def input_argument(type: OperandType, buffer: Any, padded: bool, extended: bool)
         if not (extended and not type.dimensions and len(data) == type.nbytes):
             raise bad_data(f"{type} has unknown dimensions", remedy="pass a type that has them all")
         type = type.with_dimensions([1])
-    _check_length(type, data, padded)
-    return Argument(type, np.ndarray(type.dimensions, type.input_dtype, data))
+    return _tensor_in(data, type, type.input_dtype, padded)
 
 
 def output_argument(type: OperandType, buffer: Any, padded: bool) -> Argument:
     if isinstance(buffer, np.ndarray):
+        if _is_exactly(buffer, type) and buffer.flags.writeable:
+            return Argument(type, buffer)
         check_array(type, buffer)
     data = byte_view(buffer)
     if data.readonly:
         raise bad_data("the buffer is read-only")
-    if not type.is_specified:
-        return Argument(type, data)
-    _check_length(type, data, padded)
-    return Argument(type, np.ndarray(type.dimensions, type.dtype, data))
+    return _tensor_in(data, type, type.dtype, padded) if type.is_specified else Argument(type, data)
 
 
-def _check_length(type: OperandType, data: memoryview, padded: bool) -> None:
-    if len(data) < type.nbytes or (len(data) > type.nbytes and not padded):
+def _is_exactly(array: Array, type: OperandType) -> bool:
+    """The usual case, kept short because most callers make an execution for each inference."""
+    return (
+        array.shape == type.dimensions and array.dtype is type.dtype and type.is_specified and array.flags.c_contiguous
+    )
+
+
+def _tensor_in(data: memoryview, type: OperandType, dtype: DType, padded: bool) -> Argument:
+    if len(data) != type.nbytes and not (padded and len(data) > type.nbytes):
         raise bad_data(f"{type} takes {type.nbytes} bytes, got {len(data)}")
+    return Argument(type, np.ndarray(type.dimensions, dtype, data))

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from neurun_nnapi.errors import NnapiError, coded
+
+# Most callers wait at once, and their own core has the weights in its cache.
+_GRACE_SECONDS = 50e-6
 
 
 @cache
@@ -26,7 +30,12 @@ class Event:
         self._work: Callable[[], None] | None = work
         self._error: NnapiError | None = None
         self._working = threading.Lock()
-        _workers().submit(self.join)
+        _workers().submit(self._work_unless_claimed)
+
+    def _work_unless_claimed(self) -> None:
+        time.sleep(_GRACE_SECONDS)
+        if self._work:
+            self.join()
 
     def wait(self) -> None:
         """Raises the computation's error, if it had one. Any number of threads may wait, any number of times."""

@@ -87,10 +87,12 @@ class Execution:
         region: tuple[Memory, int, int | None] | None = None,
     ) -> None:
         self._require_preparing()
-        declared = self._compilation.operand_type(role, index)
-        arguments = self._inputs if role == "input" else self._outputs
+        operands, arguments = (
+            (self._network.inputs, self._inputs) if role == "input" else (self._network.outputs, self._outputs)
+        )
+        check_index(index, len(operands), role)
         try:
-            type = refined(declared, type)
+            type = refined(operands[index].type, type) if type else operands[index].type
             if region and isinstance(region[0], DeviceMemory):
                 type = region[0].type_in(Role(self._compilation, role, index), type, *region[1:])
                 argument = Argument(type, memory=region[0])

@@ -43,6 +43,7 @@ _OTHER_TENSORS = {
 }
 DTYPES = {code: np.dtype(name) for code, name in (_SCALARS | _QUANTIZED | _OTHER_TENSORS).items()}
 
+MAX_RANK = 16
 _LARGEST_OPERAND = 0xFFFFFFFF
 
 
@@ -69,6 +70,8 @@ class OperandType:
             raise bad_data(f"a {self.code.name} is a scalar and takes no dimensions")
         if min(self.dimensions, default=0) < 0 or self.nbytes > _LARGEST_OPERAND:
             raise bad_data(f"{self} has a negative dimension or takes 4 GiB or more")
+        if len(self.dimensions) > MAX_RANK:
+            raise bad_data(f"a tensor has at most {MAX_RANK} dimensions, got {len(self.dimensions)}")
         self._check_quantization()
         if self.channel_scales:
             self._check_channels()

@@ -29,6 +29,7 @@ from neurun_nnapi.operations.kinds import (
     several,
     tensor,
 )
+from neurun_nnapi.operations.signature import ANY_RANK
 from neurun_nnapi.operations.table import operation
 
 
@@ -38,7 +39,7 @@ def gather(x: Tensor, axis: Int, indices: Indices) -> Value:
 
 
 @operation(Op.EMBEDDING_LOOKUP, NUMBER, arithmetic=False)
-def embedding_lookup(lookups: Indices1D, values: Annotated[Value, tensor(rank=range(2, 17))]) -> Value:
+def embedding_lookup(lookups: Indices1D, values: Annotated[Value, tensor(rank=ANY_RANK[1:])]) -> Value:
     return ops.Gather()(values, lookups)
 
 

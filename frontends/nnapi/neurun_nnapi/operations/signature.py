@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from neurun_nnapi.codes import OperandCode
 from neurun_nnapi.errors import bad_data
-from neurun_nnapi.operands import Operand
+from neurun_nnapi.operands import MAX_RANK, Operand
 
 Codes = Collection[OperandCode]
-ANY_RANK = range(1, 17)
+ANY_RANK = range(1, MAX_RANK + 1)
 
 
 @dataclass(frozen=True)

@@ -27,15 +27,17 @@ from neurun.ir.graph import Graph, Node, State, unique_names
 from neurun.ir.operation import Composite, Operation, Results, defer
 from neurun.ir.types import UNKNOWN, Array, DType, Shape, TensorType, integer_range
 from neurun.ir.value import Call, Value
-from neurun.loading import Loader, ModelFile
+from neurun.loading import Loader, ModelFile, loader_for, read_model
+from neurun.ops.accumulation import Accumulation
 from neurun.registry import Registry, installed
 from neurun.runtime.backends import open_backend
 
 __all__ = [
-    "HOST", "INTERFACE_VERSION", "UNKNOWN", "Array", "Backend", "BackendOptions", "Buffers", "Call", "Composite",
-    "CustomOperator", "DType", "Declined", "DirectStep", "DiskCache", "Graph", "Group", "Loader", "Memory",
-    "MemoryPlan", "ModelFile", "Node", "Operation", "OperationValidator", "ProfiledStep", "Registry", "Results",
-    "Rewrite", "Rule", "Shape", "Stage", "StageGenerator", "State", "Step", "TensorType", "UnsupportedNodes", "Uses",
-    "Value", "VectorReader", "aligned_bytes", "defer", "derive", "group_nodes", "hookimpl", "installed",
-    "integer_range", "open_backend", "plan_memory", "rewrite_graph", "unique_names",
+    "HOST", "INTERFACE_VERSION", "UNKNOWN", "Accumulation", "Array", "Backend", "BackendOptions", "Buffers", "Call",
+    "Composite", "CustomOperator", "DType", "Declined", "DirectStep", "DiskCache", "Graph", "Group", "Loader",
+    "Memory", "MemoryPlan", "ModelFile", "Node", "Operation", "OperationValidator", "ProfiledStep", "Registry",
+    "Results", "Rewrite", "Rule", "Shape", "Stage", "StageGenerator", "State", "Step", "TensorType",
+    "UnsupportedNodes", "Uses", "Value", "VectorReader", "aligned_bytes", "defer", "derive", "group_nodes",
+    "hookimpl", "installed", "integer_range", "loader_for", "open_backend", "plan_memory", "read_model",
+    "rewrite_graph", "unique_names",
 ]  # fmt: skip

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -123,5 +122,7 @@ def installed() -> Registry:
     names = {dist: dist.name for dist in {point.dist for point in points} if dist}
     registry = Registry(sorted(points, key=lambda point: point.dist is None or names[point.dist] != "neurun"))
     for plugin, reason in registry.failures.items():
+        import logging  # Only now, since it adds milliseconds to a start.
+
         logging.getLogger("neurun").warning("the plugin %s failed to load: %s", plugin, reason)
     return registry

@@ -65,6 +65,7 @@ REFUSALS = {
     "greater than or equal to 0": lambda: Padding.explicit(left=-1),
     "stride.0=0": lambda: ops.Conv2D(stride=(0, 1)),
     "strides=": lambda: ops.Conv2D(strides=(1, 1)),
+    "k: Input should be less than": lambda: ops.TopK(k=10**5000),
     "kernel is missing": lambda: ops.MaxPool2D(),
     "lower bound": lambda: ops.Clamp(bounds=(float("nan"), 1)),
     "wrong number of inputs": lambda: ops.Conv2D()(IMAGE),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -18,15 +20,14 @@ class Parameters(BaseModel):
         try:
             super().__init__(**parameters)
         except ValidationError as error:
-            raise Invalid(f"{type(self).__name__} parameter {faults(error)}") from None
+            raise Invalid(f"{type(self).__name__} parameter {', '.join(map(_described, error.errors()))}") from None
 
 
-def faults(error: ValidationError) -> str:
-    """Each refused field with its value and the reason, on one line."""
-    described = []
-    for fault in error.errors():
-        field = ".".join(map(str, fault["loc"]))
-        described.append(
-            f"{field} is missing" if fault["type"] == "missing" else f"{field}={fault['input']!r}: {fault['msg']}"
-        )
-    return ", ".join(described)
+def _described(fault: Mapping[str, Any]) -> str:
+    field = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "missing":
+        return f"{field} is missing"
+    try:
+        return f"{field}={reprlib.repr(fault['input'])}: {fault['msg']}"
+    except ValueError:  # Python will not print an integer of thousands of digits.
+        return f"{field}: {fault['msg']}"

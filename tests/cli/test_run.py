@@ -91,6 +91,18 @@ def test_mobilenet_names_the_photos_as_litert_does(cli, shared, precision):
         assert (best["label"], best["class"]) == (label, wanted.argmax())
 
 
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [2, 0, 3, 1]], ids=["TensorFlow 1", "TensorFlow 2"])
+@pytest.mark.parametrize("first", ["", "???\n"])
+def test_a_detector_names_its_best_box(cli, shared, tmp_path, order, first):
+    model, inputs = shared / "models/ssd_mobilenet_v1_uint8.tflite", shared / "models/inputs"
+    labels = tmp_path / "labels.txt"
+    labels.write_text(first + (inputs / "coco_labels.txt").read_text())
+    tensors = [f"--tensor=TFLite_Detection_PostProcess:{index}".removesuffix(":0") for index in order]
+    best = cli("run", model, inputs / "cat.png", "--labels", labels, *tensors, "--json").json["top"][0]
+    assert (best["label"], best["score"]) == ("cat", pytest.approx(0.63, abs=0.05))
+    assert best["box"] == pytest.approx([0, 0, 1, 1], abs=0.25)
+
+
 def test_yamnet_hears_speech_in_each_window(cli, shared, tmp_path):
     model, word = shared / "models/yamnet_int8.tflite", shared / "models/inputs/yes_16k.wav"
     soundfile.write(tmp_path / "twice.wav", np.tile(soundfile.read(word)[0], 2), 16_000)

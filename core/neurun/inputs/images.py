@@ -24,7 +24,7 @@ def read_image(file: BinaryIO, info: TensorInfo, preprocessing: Preprocessing) -
         picture = _upright(file)
     except UnidentifiedImageError:
         raise InputError("it is of no known format", "expected .npy, .npz, a picture or a sound") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Each of Pillow's decoders has its own.
         raise InputError(f"the picture cannot be decoded: {error}") from None
     sizes = _axes(info, preprocessing.layout)
     channels = sizes.get("C") or 1

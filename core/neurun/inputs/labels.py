@@ -43,10 +43,12 @@ def read_labels(path: str | os.PathLike[str]) -> list[str]:
 def fit_labels(labels: Sequence[str], classes: int) -> Sequence[str] | None:
     """The labels for exactly so many classes. None if that would take a guess, which could shift every name."""
     named = [label for label in labels if label]
-    readings = [labels, named]
-    if named[0].strip("_").lower() in ("background", *_NAME_COLUMNS):
-        readings.append(named[1:])
-    return next((reading for reading in readings if len(reading) == classes), None)
+    return next((reading for reading in (labels, named, without_background(named)) if len(reading) == classes), None)
+
+
+def without_background(labels: Sequence[str]) -> Sequence[str]:
+    """Without a first label that names no class: the background's, a gap, or the header of a single column."""
+    return labels[1:] if labels[0].strip("_?").lower() in ("", "background", *_NAME_COLUMNS) else labels
 
 
 def _from_structure(text: str) -> list[str]:

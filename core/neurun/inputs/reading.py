@@ -90,12 +90,14 @@ def _read_file(path: Path, candidates: Sequence[TensorInfo], preprocessing: Prep
             if _SOUND.match(start):
                 from neurun.inputs.sounds import read_sound
 
-                return {info.name: read_sound(file, info, preprocessing)}
+                return {info.name: read_sound(path, info, preprocessing)}
             from neurun.inputs.images import read_image
 
             return {info.name: [read_image(file, info, preprocessing)]}
     except OSError as error:
         raise InputError(f"cannot read {str(path)!r}: {error.strerror or error}", "check the path") from None
+    except MemoryError:
+        raise InputError(f"{str(path)!r} is too large for this machine's memory, or damaged") from None
     except InputError as error:
         error.locate(repr(str(path)))
         raise
@@ -105,7 +107,7 @@ def _read_arrays(file: BinaryIO, names: Sequence[str]) -> dict[str, Array]:
     try:
         loaded = np.load(file, allow_pickle=False)
         arrays: dict[str, Any] = {names[0]: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, MemoryError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"NumPy cannot load it: {error}", "save plain arrays with numpy.save or savez") from None
     if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
         raise InputError("it is a zip archive, but not one of arrays", "unpack it")

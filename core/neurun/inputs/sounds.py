@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import BinaryIO
+from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -13,8 +13,10 @@ from neurun.inputs.preprocessing import Preprocessing, describe, stored, wanted_
 from neurun.ir.types import Array
 from neurun.runtime.interface import TensorInfo
 
+_LOWEST_RATE = 100
 
-def read_sound(file: BinaryIO, info: TensorInfo, preprocessing: Preprocessing) -> list[Array]:
+
+def read_sound(path: Path, info: TensorInfo, preprocessing: Preprocessing) -> list[Array]:
     """Mono, from -1 to 1, cut into consecutive windows if the input's length is fixed.
 
     The last window is filled up with silence, or left out if it is not the only one and less than half full.
@@ -22,11 +24,11 @@ def read_sound(file: BinaryIO, info: TensorInfo, preprocessing: Preprocessing) -
     shape = wanted_shape(info)
     time = _time_axis(info)
     try:
-        frames, rate = soundfile.read(file, dtype="float32", always_2d=True)
+        frames, rate = soundfile.read(bytes(path), dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         raise InputError(f"the sound cannot be decoded: {error.error_string}") from None
-    if not len(frames):
-        raise InputError("the sound has no samples")
+    if not len(frames) or rate < _LOWEST_RATE:
+        raise InputError(f"the sound has {len(frames)} samples at {rate} Hz, so it is empty or damaged")
     wave = frames.mean(axis=1)
     if rate != preprocessing.sample_rate:
         wave = soxr.resample(wave, rate, preprocessing.sample_rate)

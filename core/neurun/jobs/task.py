@@ -15,7 +15,8 @@ from neurun.errors import InputError, NeurunError
 from neurun.inputs import Preprocessing, read_runs
 from neurun.inputs.reading import Source
 from neurun.ir.types import Array
-from neurun.jobs.reports import Report, scored_output, summary, top_classes
+from neurun.jobs.ranking import check_labels, rank
+from neurun.jobs.reports import Report, real_values, summary
 from neurun.jobs.saving import npz_bytes
 from neurun.runtime.session import Session
 
@@ -44,8 +45,8 @@ class Task:
     def check_labels(self) -> None:
         """Where the outputs' shapes are known, so that a job does not fail file by file."""
         shapes = {info.name: info.signature or (None,) for info in self.session.outputs}
-        if self.labels and not any(None in shape[-1:] for shape in shapes.values()):
-            scored_output(shapes, self.labels)
+        if self.labels and not any(None in (shape[1:] or shape) for shape in shapes.values()):
+            check_labels(shapes, self.labels)
 
     def run(self, sources: Sequence[Source]) -> tuple[dict[str, Array], Report]:
         """The outputs for the windows of a long sound are stacked along a new first axis."""
@@ -61,7 +62,8 @@ class Task:
         outputs = runs[0] if len(runs) == 1 else {name: _stacked(name, runs) for name in runs[0]}
         report: Report = {"outputs": [summary(outputs[info.name], info) for info in session.outputs]}
         if self.labels:
-            report["top"] = top_classes(runs, session.outputs, self.labels, self.top)
+            real = [{info.name: real_values(run[info.name], info) for info in session.outputs} for run in runs]
+            report["top"] = rank(real, self.labels, self.top)
         return outputs, report
 
     def attempt(self, name: str, path: Path) -> Outcome:

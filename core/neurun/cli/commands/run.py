@@ -107,8 +107,8 @@ def _run_once(task: Task, sources: Sequence[str], output: Path | None, json: boo
     if json:
         print_json(report)
     elif "top" in report:
-        rows = [best | {"score": f"{best['score']:.3f}"} for best in report["top"]]
-        print_table(list(rows[0]), [list(row.values()) for row in rows], right=["row", "class", "score"])
+        rows = [[_cell(value) for value in best.values()] for best in report["top"]]
+        print_table(list(report["top"][0]) if rows else ["nothing was found"], rows, right=["row", "class", "score"])
     else:
         cells = [(out["name"], f"{out['dtype']}{out['shape']}", _values(out)) for out in report["outputs"]]
         print_table(["output", "type", "values"], cells)
@@ -165,11 +165,17 @@ def _values(summary: Report) -> str:
     return ", ".join(f"{key} {_number(summary[key])}" for key in ("min", "max", "mean"))
 
 
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return " ".join(map(_cell, value))
+    return f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
 def _number(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float | complex) else str(value)
 
 
 def _in_one_line(report: Report) -> str:
     if "top" in report:
-        return "; ".join(f"{best['label']} ({_number(best['score'])})" for best in report["top"])
+        return "; ".join(f"{best['label']} ({_cell(best['score'])})" for best in report["top"])
     return "; ".join(f"{summary['name']}: {_values(summary)}" for summary in report["outputs"])

@@ -9,7 +9,8 @@ from neurun.conformance.cases import layers
 from neurun_acl_cl.codegen import dialect
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels import gemm_head, products
-from neurun_acl_cl.kernels.tilings import Problem, Tiling, best_tilings
+from neurun_acl_cl.kernels.ranking import best_tilings
+from neurun_acl_cl.kernels.tilings import Problem, Tiling
 from tests.acl_cl.support import check, launches_of, pretend
 
 TILINGS = {
@@ -98,7 +99,7 @@ def test_winograd(monkeypatch, draw, shape):
 def test_tilings_respect_the_limits_of_the_device(group_limit, local_bytes):
     traits, random = Traits(40, group_limit, local_bytes), np.random.default_rng(group_limit)
     for rows, chunks, vectors in np.exp(random.uniform(0, 8, (20, 3))).astype(int).tolist():
-        tilings = best_tilings(Problem(1, rows, chunks, vectors, 4, 1, 1, False, 0), traits)
+        tilings = best_tilings(Problem(1, rows, chunks, vectors, 4, 1, 1, False, 0, 0), traits)
         assert tilings
         for _, tiling in tilings:
             assert tiling.items <= group_limit

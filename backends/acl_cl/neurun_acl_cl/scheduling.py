@@ -55,6 +55,13 @@ class _Job:
         own = max(self.head.reads, len(self.head.streamed)) + len(self.operands)
         return own + sum(job.reads - 1 for job in self.inlined)
 
+    @property
+    def traffic(self) -> int:
+        """The bytes of the tensors that its kernel touches."""
+        family = list(self.family())
+        read = {value for job in family for value in job.group.inputs} - {job.output for job in family}
+        return sum(value.type.nbytes for value in (*read, self.output))
+
     def family(self) -> Iterator[_Job]:
         for job in self.inlined:
             yield from job.family()
@@ -139,7 +146,7 @@ class _Scheduler:
         return True
 
     def _options(self, job: _Job, fed_reads: int = 0) -> list[Option]:
-        target, head = Target(self._traits, job.output, job.store, fed_reads), job.head
+        target, head = Target(self._traits, job.output, job.store, job.traffic, fed_reads), job.head
         inlined: dict[Value, Compute] = {member.output: member.compute for member in job.family() if member is not job}
 
         def written(write: Callable[[Code], None]) -> Callable[[], Kernel]:

@@ -20,7 +20,6 @@ Patch = tuple[int, int]
 
 _PATCHES = ((1, 1), (1, 2), (2, 1), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
 _MOST_UNROLLED_TAPS = 25
-_ITEMS_PER_UNIT = 512
 
 
 class _Depthwise:
@@ -61,8 +60,7 @@ class _Depthwise:
                 patch, self._window, self._op.stride, self._op.dilation, strict=True
             )
         )
-        busy = max(items, target.traits.units * _ITEMS_PER_UNIT)
-        return streaming_cycles(target, reads * busy * self._width / self._y.type.size)
+        return streaming_cycles(target, items, reads, math.prod(patch) * self.taps * self._width)
 
     def _write(self, target: Target, patch: Patch, code: Code) -> None:
         grid = self._grid(patch)

@@ -15,7 +15,7 @@ from neurun_acl_cl.codegen.code import Code, Lanes, row_length
 from neurun_acl_cl.codegen.dialect import literal
 from neurun_acl_cl.codegen.index import ALWAYS, Index, ravel, within
 from neurun_acl_cl.codegen.traits import Traits
-from neurun_acl_cl.kernels.head import Candidate, Head, Target, heads, streaming_cycles, window_position
+from neurun_acl_cl.kernels.head import Head, Target, heads, only, window_position
 from neurun_acl_cl.kernels.teams import Team, combining
 
 # A fold of no more terms is left to one work-item.
@@ -37,7 +37,7 @@ class _Fold:
     def head(self, streamed: tuple[Value, ...]) -> Head:
         if self.terms <= _SHORT:
             return Head(self._compute, reads=self.terms, streamed=streamed)
-        return Head(candidates=self._candidates, streamed=streamed)
+        return only(self._write, streamed=streamed)
 
     def _compute(self, code: Code, index: Index, width: int) -> Lanes:
         totals = self._start(code, width)
@@ -45,19 +45,15 @@ class _Fold:
             self._add(code, totals, index, term)
         return self._finish(code, totals, index)
 
-    def _candidates(self, target: Target) -> list[Candidate]:
+    def _write(self, code: Code, target: Target) -> None:
         width = math.gcd(self.run, row_length(target.output), 4)
-
-        def write(code: Code) -> None:
-            team = Team(code, target.output.type.size // width, self.terms, adjacent=self.run == 1)
-            index, totals = team.task * width, self._start(code, width)
-            with team.share() as term:
-                self._add(code, totals, index, term)
-            totals = team.combine(totals, combining(self.accumulation.combine, self.accumulation.enter.dtype))
-            with code.when(team.leads):
-                target.store(code, index, self._finish(code, totals, index))
-
-        return [Candidate(streaming_cycles(target, self.terms), write)]
+        team = Team(code, target.output.type.size // width, self.terms, adjacent=self.run == 1)
+        index, totals = team.task * width, self._start(code, width)
+        with team.share() as term:
+            self._add(code, totals, index, term)
+        totals = team.combine(totals, combining(self.accumulation.combine, self.accumulation.enter.dtype))
+        with code.when(team.leads):
+            target.store(code, index, self._finish(code, totals, index))
 
     def _start(self, code: Code, width: int) -> Lanes:
         return code.variables(self.accumulation.enter.dtype, self.accumulation.initial, width)

@@ -10,9 +10,10 @@ from neurun_acl_cl.codegen.code import Code
 from neurun_acl_cl.kernels.gemm import Gemm
 from neurun_acl_cl.kernels.head import Candidate, Head, Target
 from neurun_acl_cl.kernels.matrices import Matrices, choose_words
+from neurun_acl_cl.kernels.ranking import best_tilings
 from neurun_acl_cl.kernels.sums import Sums
 from neurun_acl_cl.kernels.tensor_cores import TensorGemm
-from neurun_acl_cl.kernels.tilings import Problem, Tiling, best_tilings
+from neurun_acl_cl.kernels.tilings import Problem, Tiling
 
 
 def gemm_head(op: ops.Product, node: Node, matrices: Matrices, pointwise: bool = False) -> Head:
@@ -34,6 +35,7 @@ def gemm_head(op: ops.Product, node: Node, matrices: Matrices, pointwise: bool =
             runs=4 * words.factors // words.run,
             windowed=matrices.run < matrices.depth,
             fed_reads=target.fed_reads,
+            traffic=target.traffic,
         )
         return [Candidate(cycles, partial(write, tiling)) for cycles, tiling in best_tilings(problem, target.traits)]
 

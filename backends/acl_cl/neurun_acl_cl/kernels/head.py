@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from neurun import ops
 from neurun.plugin import StageGenerator, Value
@@ -16,9 +16,12 @@ from neurun_acl_cl.codegen.traits import Traits
 heads = StageGenerator[Traits]()
 """Gives a node's Head, or declines it."""
 
-# In clock cycles. Only their proportions to the other estimates matter.
-LAUNCH_CYCLES = 5000
-_CYCLES_PER_ACCESS = 0.05
+# Estimates are in clock cycles of a GPU, and only their proportions matter.
+LAUNCH_CYCLES = 5900
+_BYTES_PER_CYCLE = 14
+_CYCLES_WAITED_PER_READ = 67
+_CYCLES_BUSY_PER_READ = 0.08
+_CYCLES_BUSY_PER_PRODUCT = 0.019
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,9 @@ class Target:
     output: Value
     store: Callable[[Code, Index, Lanes], None]
     """Takes the head's results through the group's tail, and stores them."""
-    fed_reads: int = 0
+    traffic: int
+    """The bytes that the kernel must read and write."""
+    fed_reads: int
     """If the head's `fed` input is computed inside the kernel, the reads that each of its elements takes."""
 
 
@@ -59,16 +64,25 @@ class Head:
 def mapped(compute: Compute, target: Target, reads: int = 1) -> Candidate:
     """A kernel in which each work-item computes one vector."""
     width = math.gcd(row_length(target.output), 4)
+    items = target.output.type.size // width
 
     def write(code: Code) -> None:
-        index = code.launch_items(target.output.type.size // width) * width
+        index = code.launch_items(items) * width
         target.store(code, index, compute(code, index, width))
 
-    return Candidate(streaming_cycles(target, reads), write)
+    return Candidate(streaming_cycles(target, items, reads), write)
 
 
-def streaming_cycles(target: Target, reads: float) -> float:
-    return LAUNCH_CYCLES + target.output.type.size * (reads + 1) * _CYCLES_PER_ACCESS / target.traits.units
+def streaming_cycles(target: Target, items: int, reads: int, products: int = 0) -> float:
+    """The time of a kernel whose work-items share nothing. `reads` and `products` are for each."""
+    busy = items * (reads * _CYCLES_BUSY_PER_READ + products * _CYCLES_BUSY_PER_PRODUCT) / target.traits.units
+    moving = target.traffic / target.traits.units / _BYTES_PER_CYCLE
+    return LAUNCH_CYCLES + math.hypot(busy, moving, reads * _CYCLES_WAITED_PER_READ)
+
+
+def only(write: Callable[[Code, Target], None], **head: Any) -> Head:
+    """An operation with a single kernel of its own, whose time is never weighed against another's."""
+    return Head(candidates=lambda target: [Candidate(0, lambda code: write(code, target))], **head)
 
 
 def window_position(op: ops.Windowed, output: Sequence[Index], tap: Sequence[Index]) -> tuple[Index, Index]:

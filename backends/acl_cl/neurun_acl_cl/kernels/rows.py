@@ -15,7 +15,7 @@ from neurun_acl_cl.codegen.code import Code, Lanes
 from neurun_acl_cl.codegen.dialect import c_type
 from neurun_acl_cl.codegen.index import Index
 from neurun_acl_cl.codegen.traits import Traits
-from neurun_acl_cl.kernels.head import Candidate, Head, Target, heads, streaming_cycles
+from neurun_acl_cl.kernels.head import Head, Target, heads, only
 from neurun_acl_cl.kernels.teams import Team, combining
 
 
@@ -49,10 +49,7 @@ class _Row:
 
 
 def _by_rows(x: Value, axis: int, write: Callable[[_Row], None]) -> Head:
-    def candidates(target: Target) -> list[Candidate]:
-        return [Candidate(streaming_cycles(target, 3), lambda code: write(_Row(code, target, x, axis)))]
-
-    return Head(candidates=candidates)
+    return only(lambda code, target: write(_Row(code, target, x, axis)))
 
 
 def _number(value: Value, position: int = 0) -> Expr:

@@ -17,7 +17,7 @@ from neurun_acl_cl.codegen.dialect import literal
 from neurun_acl_cl.codegen.index import ALWAYS, Index, ceil_div, ravel, within
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.gemm_head import gemm_head
-from neurun_acl_cl.kernels.head import LAUNCH_CYCLES, Candidate, Head, Target, streaming_cycles, window_position
+from neurun_acl_cl.kernels.head import LAUNCH_CYCLES, Head, Target, only, window_position
 from neurun_acl_cl.kernels.matrices import Matrices
 from neurun_acl_cl.kernels.sums import Sums
 
@@ -103,17 +103,13 @@ def winograd(op: ops.Conv2D, node: Node) -> Head:
 def _by_tiles(tiles: int, write: Transform, *before: tuple[Value, Head]) -> Head:
     """A work-item for each tile and pair of channels."""
 
-    def candidates(target: Target) -> list[Candidate]:
+    def launch(code: Code, target: Target) -> None:
         channels = target.output.shape[-1]
         width = math.gcd(channels, 2)
+        tile, channel = divmod(code.launch_items(tiles * channels // width) * width, channels)
+        write(code, target, tile, channel, width)
 
-        def launch(code: Code) -> None:
-            tile, channel = divmod(code.launch_items(tiles * channels // width) * width, channels)
-            write(code, target, tile, channel, width)
-
-        return [Candidate(streaming_cycles(target, 2), launch)]
-
-    return Head(candidates=candidates, before=before)
+    return only(launch, before=before)
 
 
 def _transformed(code: Code, matrix: Array, read: Callable[[int, int], Lanes]) -> list[list[Lanes]]:

@@ -1,13 +1,14 @@
 """Sequences of many lengths share plans, where padding them cannot change a result."""
 
 import numpy as np
+import onnx
 import pytest
 
 import neurun
 from neurun.compiler.pipeline import Compiler
 from neurun.runtime import buckets
 from tests.onnx.checks import assert_matches, onnx_runtime
-from tests.onnx.models import ATTENTION, NUMBERS, build, floats
+from tests.onnx.models import ATTENTION, NUMBERS, build, edited, floats
 
 
 @pytest.fixture
@@ -23,11 +24,21 @@ def tokens(length):
     return {"ids": NUMBERS.integers(0, 20, (2, length))}
 
 
-def test_a_new_length_needs_no_new_plan(plans):
-    session, peer = neurun.Session(ATTENTION.data), onnx_runtime(ATTENTION.data)
-    for length in range(2, 41):
+def with_positions(count):
+    def lengthen(model):
+        (table,) = (tensor for tensor in model.graph.initializer if tensor.name == "positions")
+        table.CopyFrom(onnx.numpy_helper.from_array(floats(count, 8), table.name))
+
+    return edited(ATTENTION.data, lengthen)
+
+
+@pytest.mark.parametrize("positions", [50, 255, 512])
+def test_a_new_length_needs_no_new_plan(plans, positions):
+    data = with_positions(positions)
+    session, peer = neurun.Session(data), onnx_runtime(data)
+    for length in range(2, 49):
         assert_matches(session, peer, tokens(length))
-    assert len(plans) == 2 + 40 // 8
+    assert [graph.inputs[0].shape[1] for graph in plans] == [2, 3, 8, 16, 24, 32, 48]
 
 
 def test_padding_changes_no_bit(plans):
@@ -37,12 +48,14 @@ def test_padding_changes_no_bit(plans):
         np.testing.assert_array_equal(session.run(feed)["y"], neurun.Session(ATTENTION.data).run(feed)["y"])
 
 
-def test_a_length_whose_bucket_exceeds_the_position_table_runs_exactly():
-    session, peer = neurun.Session(ATTENTION.data, ["cpu"]), onnx_runtime(ATTENTION.data)
-    for length in (3, 4, 45):
+def test_lengths_at_the_end_of_the_position_table_run_exactly(plans):
+    data = with_positions(32)
+    session, peer = neurun.Session(data, ["cpu"]), onnx_runtime(data)
+    for length in (3, 4, 30, 9):
         assert_matches(session, peer, tokens(length))
+    assert [graph.inputs[0].shape[1] for graph in plans] == [3, 4, 30, 16]
     with pytest.raises(neurun.NeurunError, match="broadcast"):
-        session.run(tokens(46))
+        session.run(tokens(33))
 
 
 def test_a_length_that_keeps_coming_gets_its_own_plan(plans, monkeypatch):

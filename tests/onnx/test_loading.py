@@ -97,6 +97,12 @@ def test_a_huge_constant_is_refused_before_it_is_made(nodes):
         neurun.Session(data)
 
 
+def test_a_function_call_that_omits_a_needed_input():
+    data = edited(EXAMPLES["local_function"].data, lambda model: model.graph.node[0].ClearField("input"))
+    with pytest.raises(ModelError, match="input 0 is not optional"):
+        neurun.Session(data)
+
+
 def test_a_function_that_calls_itself():
     text = """(float[1] x) => (float[1] y) { y = local.Again (x) }
         <domain: "local", opset_import: ["": 17, "local": 1]> Again (a) => (b) { b = local.Again (a) }"""

@@ -6,21 +6,19 @@ ever moved about or used in affine arithmetic, then it runs the same steps at ev
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from neurun import ops
+from neurun.compiler.positions import Axes, Mask, needed_masks, require
 from neurun.compiler.specializing import Specialized, Step
 from neurun.formulas.functions import COMPARISONS
 from neurun.ir.graph import Graph, Node
 from neurun.ir.operation import Operation
-from neurun.ir.types import Array
+from neurun.ir.types import Shape
 from neurun.ir.value import Value, constant, placeholder
-
-Axes = tuple[int, ...]
 
 
 class Masked(NamedTuple):
@@ -33,30 +31,10 @@ class Masked(NamedTuple):
     output_axes: list[Axes]
 
 
-class _Mask(NamedTuple):
-    """Input `position` must hold `filler` in the padding of `axes`."""
-
-    position: int
-    axes: Axes
-    filler: float
-
-
-class _Unsafe(Exception):
-    pass
-
-
-def _require(condition: object) -> None:
-    if not condition:
-        raise _Unsafe
-
-
-def mask_padding(short: Specialized, long: Specialized, lengths: tuple[int, int]) -> Masked | None:
-    """`long`, made to serve all the `lengths` from that of `short` to its own. None if that may be unsafe."""
-    try:
-        _require(not short.tail and not long.tail and len(short.steps) == len(long.steps))
-        return _Masker(lengths).run(short, long)
-    except _Unsafe:
-        return None
+def mask_padding(short: Specialized, long: Specialized, lengths: tuple[int, int]) -> Masked:
+    """`long`, made to serve all the `lengths` from that of `short` to its own. May raise Unsafe."""
+    require(not short.tail and not long.tail and len(short.steps) == len(long.steps))
+    return _Masker(lengths).run(short, long)
 
 
 class _Masker:
@@ -77,47 +55,49 @@ class _Masker:
             self._step(*pair)
         outputs = long.head.outputs
         self._match(short.head.outputs, outputs)
-        _require(self._sizes.isdisjoint(outputs))
+        require(self._sizes.isdisjoint(outputs))
         graph = Graph([*long.head.inputs, self._valid], [self._copies.get(value, value) for value in outputs])
         return Masked(graph, [self._padded[value] for value in outputs])
 
     def _pair(self, shorts: Sequence[Value], longs: Sequence[Value]) -> None:
-        _require(len(shorts) == len(longs))
+        require(len(shorts) == len(longs))
         for short, long in zip(shorts, longs, strict=True):
-            _require(short.element == long.element and short.rank == long.rank)
-            _require((short.data is None) == (long.data is None))
-            axes = tuple(axis for axis in range(long.rank) if short.shape[axis] != long.shape[axis])
-            _require(all((short.shape[axis], long.shape[axis]) == self._lengths for axis in axes))
+            axes: Axes = ()
+            if short.shape != long.shape:
+                require(short.rank == long.rank)
+                axes = tuple([axis for axis, size in enumerate(short.shape) if size != long.shape[axis]])
+                require({(short.shape[axis], long.shape[axis]) for axis in axes} == {self._lengths})
+            require(short.element == long.element and (short.data is None) == (long.data is None))
             self._twins[long], self._padded[long] = short, axes
             if short.data is long.data:
                 continue
-            if not np.array_equal(short.known(), long.known()[tuple(map(slice, short.shape))]):
-                _require(not axes and long.dtype.kind == "i")
+            if short.known().tobytes() != long.known()[tuple(map(slice, short.shape))].tobytes():
+                require(not axes and long.dtype.kind == "i")
                 self._sizes.add(long)
 
     def _match(self, shorts: Sequence[Value], longs: Sequence[Value]) -> None:
         """Values not met before are constants that no step made."""
-        _require(len(shorts) == len(longs))
+        require(len(shorts) == len(longs))
         for short, long in zip(shorts, longs, strict=True):
             if long in self._twins:
-                _require(self._twins[long] is short)
+                require(self._twins[long] is short)
             else:
                 self._pair([short], [long])
 
     def _step(self, short: Step, long: Step) -> None:
         node, results = long
-        _require(_sizeless(short.node.op) == _sizeless(node.op))
+        require(_sizeless(short.node.op) == _sizeless(node.op))
         self._match(short.node.inputs, node.inputs)
         self._pair(short.results, results)
         axes = [self._padded[value] for value in (*node.inputs, *results)]
         folded = results[0].data is not None
         if not self._sizes.isdisjoint(node.inputs):
-            _require(folded and not any(axes) and self._is_affine(node))
+            require(folded and not any(axes) and self._is_affine(node))
             return
-        _require(self._sizes.isdisjoint(results))
+        require(self._sizes.isdisjoint(results))
         inputs = [self._copies.get(value, value) for value in node.inputs]
-        for mask in _masks(node, axes, self._lengths[0]) if any(axes) else ():
-            _require(not folded)
+        for mask in needed_masks(node, axes, self._lengths[0]) if any(axes) else ():
+            require(not folded)
             if mask.filler or not all((node.inputs[mask.position], axis) in self._zeroed for axis in mask.axes):
                 inputs[mask.position] = self._masked(inputs[mask.position], mask)
         if isinstance(node.op, ops.Softmax):
@@ -141,7 +121,7 @@ class _Masker:
                 return not varying[1]
         return isinstance(node.op, ops.Select | ops.Reshape | ops.Slice | ops.Concat | ops.Broadcast | ops.Transpose)
 
-    def _masked(self, x: Value, mask: _Mask) -> Value:
+    def _masked(self, x: Value, mask: Mask) -> Value:
         filler = constant(mask.filler or x.element.zero_point, x.element)
         for axis in mask.axes:
             valid = ops.Reshape(shape=(-1,) + (1,) * (x.rank - 1 - axis))(self._valid)
@@ -156,52 +136,29 @@ def _sizeless(op: Operation) -> object:
     return (op.start, op.step) if isinstance(op, ops.Slice) else op
 
 
-def _masks(node: Node, axes: Sequence[Axes], shortest: int) -> list[_Mask]:
-    """What keeps padding from reaching the real positions. `axes` are the padded ones of each input and output."""
-    op, x, y = node.op, node.inputs[0], node.outputs[0]
-    own, *others, result = axes
-    _require(type(op).__module__.startswith(ops.__name__))  # A plugin's subclass may compute anything.
-    match op:
-        case ops.Elementwise() | ops.Transpose() | ops.Broadcast() | ops.Reinterpret():
-            pass
-        case ops.Reshape():
-            _require([math.prod(x.shape[:axis]) for axis in own] == [math.prod(y.shape[:axis]) for axis in result])
-        case ops.Slice():
-            _require(all((op.start[axis], op.step[axis]) == (0, 1) for axis in own + result))
-        case ops.Concat():
-            _require(op.axis not in result)
-        case ops.CumSum():
-            _require(op.axis not in own or not op.reverse)
-        case ops.FullyConnected() | ops.LayerNorm():
-            _require(x.rank - 1 not in own and not any(others))
-        case ops.MatMul():
-            if x.rank - 1 in own:
-                return [_Mask(0, (x.rank - 1,), 0), _Mask(1, (node.inputs[1].rank - 2,), 0)]
-        case ops.Softmax():
-            if op.axis in own:
-                _require(x.dtype.kind == "f" and op.beta > 0)
-                return [_Mask(0, (op.axis,), -math.inf)]
-        case ops.Reduce():
-            if mixed := tuple(axis for axis in own if axis in op.axes):
-                _require(op.function != "mean" and not x.quantization)
-                return [_Mask(0, mixed, op.accumulation(x.type, y.type).initial)]
-        case ops.Gather() | ops.GatherND():
-            indices, picks = node.inputs[1], others[0]
-            if indices.data is None:
-                _require(not own or (isinstance(op, ops.Gather) and op.axis not in own))
-                return [_Mask(1, picks, 0)] if picks else []
-            columns = {op.axis: indices.data} if isinstance(op, ops.Gather) else _coordinates(indices.data)
-            _require(all(_stay_real(columns[axis], picks, shortest) for axis in own if axis in columns))
-        case _:
-            raise _Unsafe
-    return []
+def shortened(graph: Graph, length: int, shorter: int) -> Graph:
+    """A masked graph with less room for padding. No axis but the padded ones may have the size `length`."""
 
+    def resized(shape: Shape) -> Shape:
+        return tuple([shorter if size == length else size for size in shape])
 
-def _coordinates(indices: Array) -> dict[int, Array]:
-    return dict(enumerate(np.moveaxis(indices, -1, 0)))
+    def copied(x: Value) -> Value:
+        if x.data is None or length not in x.shape:
+            return copies.get(x, x)
+        return constant(x.data[tuple(map(slice, resized(x.shape)))], x.element)
 
-
-def _stay_real(indices: Array, padded: Axes, shortest: int) -> bool:
-    """Whether none leads from a real position into the padding: each is small, or looks no further than itself."""
-    furthest = np.maximum(np.indices(indices.shape, sparse=True)[padded[0]] if padded else 0, shortest - 1)
-    return bool(((indices >= 0) & (indices <= furthest)).all())
+    copies = {x: Value(x.type.with_shape(*resized(x.shape)), x.name) for x in graph.inputs}
+    for node in graph.nodes:
+        op, inputs, values = node.op, tuple(map(copied, node.inputs)), (*node.inputs, *node.outputs)
+        axes = [tuple([axis for axis, size in enumerate(value.shape) if size == length]) for value in values]
+        if any(axes):
+            # The masks are in place. This only checks that the passes have left the positions apart.
+            needed_masks(node, axes, shorter)
+        if isinstance(op, ops.Reshape | ops.Broadcast):
+            op = op.replace(shape=resized(op.shape))
+        elif isinstance(op, ops.Slice):
+            op = op.replace(size=resized(op.size))
+        results = op.apply(*inputs, name=node.call.name)
+        require([y.shape for y in results] == [resized(y.shape) for y in node.outputs])
+        copies.update(zip(node.outputs, results, strict=True))
+    return Graph(list(map(copied, graph.inputs)), list(map(copied, graph.outputs)))

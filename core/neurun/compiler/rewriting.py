@@ -9,8 +9,9 @@ from typing import Any, Protocol
 
 from neurun.backend import annotated_operations
 from neurun.compiler.folding import ConstantPool, Fold
+from neurun.compiler.specializing import new_nodes
 from neurun.errors import Invalid
-from neurun.ir.graph import Graph, Node, nodes_between
+from neurun.ir.graph import Graph, Node
 from neurun.ir.operation import Results, as_values
 from neurun.ir.value import Call, Value
 
@@ -92,7 +93,7 @@ class _Rewriter:
                 self._count(value, 1)
             self._release(node.inputs)
             return outputs
-        parts = nodes_between(self._settled, replacement)
+        parts = new_nodes(self._settled, replacement)
         for part in parts:
             part.call.name = part.call.name or node.call.name
         return self.sweep(parts, replacement, node.inputs, depth + 1)

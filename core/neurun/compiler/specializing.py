@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -141,11 +141,23 @@ class _Specializer:
             return
         if len(results) != len(node.outputs):
             raise Invalid(f"{op.kind} gives {len(results)} results, but {len(node.outputs)} are declared")
-        inner = nodes_between(self._concrete, results)
+        inner = new_nodes(self._concrete, results)
         for part in inner:
             part.call.name = part.call.name or node.call.name or node.name
         self._pending.append(_Alias(node, results))
         self._pending += reversed(inner)
+
+
+def new_nodes(known: Container[Value], results: tuple[Value, ...]) -> tuple[Node, ...]:
+    """`nodes_between`, with a quick way for what most expansions and rewrites make: one node or none."""
+    if len(results) == 1:
+        (value,) = results
+        if value.data is not None or value in known:
+            return ()
+        call = value.producer
+        if call and len(call.types) == 1 and all(x.data is not None or x in known for x in call.inputs):
+            return (Node(call.name or call.op.kind, call.op, call.inputs, results),)
+    return nodes_between(known, results)
 
 
 def _reapplied(node: Node, inputs: tuple[Value, ...]) -> Node:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
-from neurun.compiler.masking import Axes, mask_padding
+from neurun.compiler.masking import Masked, mask_padding, shortened
+from neurun.compiler.pipeline import Compiler
 from neurun.compiler.plan import Plan
+from neurun.compiler.positions import Axes, Unsafe
 from neurun.compiler.specializing import Specialized
-from neurun.errors import NeurunError
+from neurun.errors import NeurunError, Unsupported
 from neurun.ir.types import Array, Shape
 from neurun.runtime.cache import Cache
 from neurun.runtime.forking import COMPILING
@@ -24,10 +27,12 @@ _EXACT_SHAPES = 2
 _SHORTEST = 2
 # About what an exact plan costs. A length that has wasted this much on its padding gets one.
 _PLANNING_SECONDS = 0.1
+# A rough weight of the Python objects that a family keeps, for its cache.
+_BYTES_PER_STEP = 16384
 
 
 def _bucket_length(length: int) -> int:
-    step = max(8, 1 << max(length.bit_length() - 4, 0))
+    step = 8 if length <= 32 else max(16, 1 << (length.bit_length() - 4))
     return -(-length // step) * step
 
 
@@ -81,8 +86,49 @@ class PaddedRun:
         return (self._exact or self._variant).plans()
 
 
-class _Unfit(Exception):
-    pass
+class _Family:
+    """The masked graphs of inputs that differ in their length alone.
+
+    Specializing and optimizing are most of a plan's cost, so they are done for one long length and then shortened.
+    """
+
+    def __init__(self, specialize: Callable[[int], Specialized], compiler: Compiler) -> None:
+        self._specialize, self._compiler = specialize, compiler
+        try:
+            self._short = specialize(_SHORTEST)
+        except NeurunError:
+            raise Unsafe from None
+        self._fixed_sizes = {
+            n for node, results in self._short.steps for x in (*node.inputs, *results) for n in x.shape
+        }
+        self.nbytes = _BYTES_PER_STEP * len(self._short.steps)
+        self._templates: dict[int, Masked | None] = {}
+
+    def masked(self, length: int) -> Masked:
+        """Raises Unsafe where no length can be padded, and a NeurunError where this one cannot."""
+        # One less than a power of two is seldom the size of another axis, and fits the usual position tables.
+        longer = (1 << max(length.bit_length(), 8)) - 1
+        if longer not in self._templates:
+            self._templates[longer] = self._template(longer)
+        if template := self._templates[longer]:
+            with suppress(Unsafe):
+                return Masked(shortened(template.graph, longer, length), template.output_axes)
+        try:
+            return self._masked_anew(length)
+        except Unsafe:
+            raise Unsupported(f"the length {length} is unlike shorter ones") from None
+
+    def _template(self, length: int) -> Masked | None:
+        if length in self._fixed_sizes:
+            return None
+        try:
+            graph, output_axes = self._masked_anew(length)
+            return Masked(self._compiler.optimize(graph), output_axes)
+        except NeurunError:
+            return None
+
+    def _masked_anew(self, length: int) -> Masked:
+        return mask_padding(self._short, self._specialize(length), (_SHORTEST, length))
 
 
 class Buckets:
@@ -97,7 +143,7 @@ class Buckets:
         self._specialize, self._toolchain = specialize, toolchain
         self._free = [[axis for axis, n in enumerate(info.signature or ()) if axis and n is None] for info in inputs]
         self._buckets: Cache[_Bucket] = Cache()
-        self._shortest: tuple[Sequence[Shape], Specialized] | None = None
+        self._families: Cache[_Family] = Cache()
         self._unfit: set[tuple[Axes, ...]] = set()
         self._routed = 0
 
@@ -115,7 +161,7 @@ class Buckets:
         key = (axes, _resized(shapes, axes, longest))
         try:
             bucket = self._buckets.get(key, partial(self._make, shapes, axes, longest))
-        except _Unfit:
+        except Unsafe:
             self._unfit.add(axes)
             return None
         except NeurunError:  # The padded length may pass a limit of the model's, or the session's.
@@ -123,15 +169,10 @@ class Buckets:
         return PaddedRun(bucket, length, lambda: Variant(self._specialize(shapes), self._toolchain))
 
     def _make(self, shapes: Sequence[Shape], axes: Sequence[Axes], longest: int) -> _Bucket:
-        least = _resized(shapes, axes, _SHORTEST)
-        if self._shortest is None or self._shortest[0] != least:
-            try:
-                self._shortest = least, self._specialize(least)
-            except NeurunError:
-                raise _Unfit from None
-        masked = mask_padding(
-            self._shortest[1], self._specialize(_resized(shapes, axes, longest)), (_SHORTEST, longest)
-        )
-        if masked is None:
-            raise _Unfit
-        return _Bucket(Variant(Specialized(masked.graph), self._toolchain), masked.output_axes)
+        def specialize(length: int) -> Specialized:
+            return self._specialize(_resized(shapes, axes, length))
+
+        key = (axes, _resized(shapes, axes, _SHORTEST))
+        family = self._families.get(key, lambda: _Family(specialize, self._toolchain.compiler))
+        graph, output_axes = family.masked(longest)
+        return _Bucket(Variant(Specialized(graph), self._toolchain), output_axes)

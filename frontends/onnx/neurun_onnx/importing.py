@@ -70,7 +70,7 @@ class Importer:
         # The survey of the model could not see attributes that a function call passes on, or definitions.
         if scope.depth and (gaps := list(node_gaps(node, opset))):
             raise Unsupported(f"neurun does not support {', '.join(gaps)}")
-        schema.check(node)
+        schema.check(node, inputs)
         if node.op_type == "Constant":
             return [self._constant_node(node)]
         if node.op_type in CONTROL_OPERATORS:

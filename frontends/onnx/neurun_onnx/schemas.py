@@ -41,14 +41,14 @@ class Schema:
             for formal in (*self._inputs, *self._outputs)
         }
 
-    def check(self, node: OnnxNode) -> None:
+    def check(self, node: OnnxNode, inputs: Sequence[object]) -> None:
         schema = self._schema
         if not schema.min_input <= len(node.inputs) <= schema.max_input:
             raise Invalid(f"{len(node.inputs)} is the wrong number of inputs")
         if not max(schema.min_output, 1) <= len(node.outputs) <= schema.max_output:
             raise Invalid(f"{len(node.outputs)} is the wrong number of outputs")
-        for position, name in enumerate(node.inputs):
-            if not name and self._required[min(position, len(self._required) - 1)]:
+        for position, tensor in enumerate(inputs):
+            if tensor is None and self._required[min(position, len(self._required) - 1)]:
                 raise Invalid(f"input {position} is not optional")
         for name, attribute in node.attributes.items():
             if self._attributes.get(name) != attribute.type:

@@ -168,7 +168,7 @@ class Builder:
 
     def scratch(self, size: int) -> Reg:
         name = self._fresh("%s")
-        self._stack.append(f"{name} = alloca [{size} x i8], align 16")
+        self._stack.append(f"{name} = alloca [{size} x i8], align 64")
         return Reg(name, "ptr")
 
     def table(self, array: Array) -> Reg:

@@ -71,6 +71,18 @@ class Vectors(Builder):
             parts = [self.shuffle(a, b, range(2 * a.lanes)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
         return parts[0]
 
+    def transposed(self, rows: Sequence[Reg]) -> list[Reg]:
+        """Of as many vectors as they have lanes. Each round swaps the blocks off the diagonal."""
+        rows, side = list(rows), len(rows)
+        for distance in (1 << level for level in range(side.bit_length() - 1)):
+            upper = [side + j - distance if j & distance else j for j in range(side)]
+            lower = [side + j if j & distance else j + distance for j in range(side)]
+            for i in range(side):
+                if not i & distance:
+                    x, y = rows[i], rows[i + distance]
+                    rows[i], rows[i + distance] = self.shuffle(x, y, upper), self.shuffle(x, y, lower)
+        return rows
+
     def add(self, a: Reg, b: Reg) -> Reg:
         return self.op("fadd" if a.kind[0] == "f" else "add", a, b)
 

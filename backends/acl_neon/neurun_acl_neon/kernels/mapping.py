@@ -115,19 +115,8 @@ class Transposition(Kernel):
             vectors = [
                 b.load(source, self.kind, min(i, width - 1) * self.input_strides[1], height, side) for i in range(side)
             ]
-            distance = side // 2
-            while distance:
-                # Swap the off-diagonal blocks of this size.
-                for i in range(side):
-                    if not i & distance:
-                        x, y = vectors[i], vectors[i + distance]
-                        vectors[i] = b.shuffle(x, y, [side + j - distance if j & distance else j for j in range(side)])
-                        vectors[i + distance] = b.shuffle(
-                            x, y, [side + j if j & distance else j + distance for j in range(side)]
-                        )
-                distance //= 2
-            for i in range(height):
-                b.store(vectors[i], output, i * self.output_strides[1], width)
+            for i, row in enumerate(b.transposed(vectors)[:height]):
+                b.store(row, output, i * self.output_strides[1], width)
 
         def matrix(index: Index) -> None:
             def strip(row_index: Index) -> None:

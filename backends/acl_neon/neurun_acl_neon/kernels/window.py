@@ -53,7 +53,8 @@ class WindowKernel(Kernel):
     fill: float  # what padding holds
 
     def tile_limit(self, b: Vectors) -> int:
-        return max(1, min(b.target.registers // 2 - (2 if b.target.registers > 16 else 0), 160 // self.sweep.taps))
+        """Each pixel takes a register, and all of a tile's taps along a row are unrolled."""
+        return max(1, min(b.target.registers - 6 - min(self.sweep.taps, 7) // 2, 160 // self.sweep.taps))
 
     def vector_bytes(self, b: Vectors) -> int:
         """Of the weights for one vector of channels."""

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from neurun.plugin import Array, derive
-from neurun_acl_neon.caches import level_two_bytes
+from neurun_acl_neon import caches
 from neurun_acl_neon.jobs import Invocation, even_ranges
 from neurun_acl_neon.kernels.gemm import Gemm, Patch
 from neurun_acl_neon.lowering.maps import formula_cycles
@@ -128,7 +128,7 @@ def _moved(rows: Sequence[Ref], shift: int) -> Sequence[Ref]:
 
 
 def cache_sized(panels: Sequence[Panel]) -> list[Panel]:
-    limit = level_two_bytes() // 3
+    limit = caches.level_two_bytes() // 3
     return [p.part(*span) for p in panels for span in even_ranges(p.blocks, -(-p.weights.buffer.size // limit))]
 
 

@@ -13,8 +13,9 @@ from neurun_acl_neon.kernels.gemm import Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.lowering.factors import Filters, Staged, refusal
 from neurun_acl_neon.lowering.gemms import Multiplier, Panel, cache_sized, panel_buffers, share_panels
+from neurun_acl_neon.lowering.sparse import sparse_job
 from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
-from neurun_acl_neon.targets import Arithmetic, Target
+from neurun_acl_neon.targets import FLOAT, Arithmetic, Target
 from neurun_acl_neon.views import View, grain
 
 
@@ -57,6 +58,9 @@ def lower_packed(lowering: Lowering, group: Group) -> None:
         return filters.arranged(centered, channels, zero_point, shift)
 
     multiplier = flat_multiplier(lowering.target, op.arithmetic, x, ending, x.shape[-1], ending.shape[-1], -shift)
+    if op.arithmetic == FLOAT and (job := sparse_job(lowering.target, x, filters, ending, multiplier.cycles_per_pixel)):
+        lowering.add(job)
+        return
     panels = cache_sized(multiplier.pack((filters.element, zero_point), filters.sources, arrange))
     lowering.add(flat_job(multiplier, x, ending, panels))
 

@@ -11,7 +11,7 @@ import numpy as np
 from neurun import ops
 from neurun.formulas.expression import Formula, operand
 from neurun.plugin import Array, Group, Shape, TensorType
-from neurun_acl_neon.caches import level_two_bytes
+from neurun_acl_neon import caches
 from neurun_acl_neon.jobs import Invocation, Job, even_ranges, one_by_one
 from neurun_acl_neon.kernels.gemm import Repeated
 from neurun_acl_neon.kernels.winograd import CollectTiles, SpreadTiles, Transform, matrices
@@ -82,7 +82,7 @@ class _Tiling:
         self._batch, self._height, self._width, self._filters = output
         self._positions = self.down.size * self.across.size
         self._rows, in_row = -(-self._height // tile[0]), -(-self._width // tile[1])
-        weights_stay = 4 * self._positions * weights[0] * weights[3] < 0.6 * level_two_bytes()
+        weights_stay = 4 * self._positions * weights[0] * weights[3] < 0.6 * caches.level_two_bytes()
         self._length = -(-in_row // -(-in_row // (16 if weights_stay else 64)))
         self._strips = -(-in_row // self._length)
         self._units = self._batch * self._rows * self._strips

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
-from neurun_acl_neon.caches import level_two_bytes
+from neurun_acl_neon import caches
 from neurun_acl_neon.jobs import Job
 from neurun_acl_neon.running.streaming import Stream, Task
 from neurun_acl_neon.views import FLAT_GRAIN, Buffer
@@ -36,7 +36,7 @@ def _fetch_ahead(tasks: Sequence[Task]) -> None:
     readers = [(task, at, call.weights) for task in tasks for at, (_, call) in enumerate(task.calls) if call.weights]
     runs = [(panel, list(run)) for panel, run in itertools.groupby(readers, key=lambda reader: reader[2][0])]
     for (_, run), (following, _) in itertools.pairwise(runs):
-        size = min(following.high - following.low, level_two_bytes() // 3)
+        size = min(following.high - following.low, caches.level_two_bytes() // 3)
         stride, done = min(-(-size // sum(steps for _, _, (_, steps) in run)), 64), 0
         for task, at, (_, steps) in run:
             job, call = task.calls[at]
@@ -46,7 +46,7 @@ def _fetch_ahead(tasks: Sequence[Task]) -> None:
 
 class _Scheduler:
     def __init__(self, jobs: Sequence[Job], threads: int) -> None:
-        self._jobs, self._threads, self._cache = jobs, threads, level_two_bytes()
+        self._jobs, self._threads, self._cache = jobs, threads, caches.level_two_bytes()
         self._first: dict[Buffer, int] = {}
         self._last: dict[Buffer, int] = {}
         for index, job in enumerate(jobs):

@@ -45,10 +45,13 @@ class Case:
         inputs = _inputs_of(outputs)
         self.graph = Graph(inputs, outputs)
         self.inputs = [value.sample for value in inputs if value.sample is not None]
-        self.expected = expected and [np.asarray(x, y.dtype) for x, y in zip(expected, outputs, strict=True)]
+        self.expected = None
+        if expected is not None:
+            self.expected = [np.asarray(array, y.dtype) for array, y in zip(expected, outputs, strict=True)]
         self.label, self.tolerance, self.raises = label, tolerance, raises
         first = self.graph.nodes[0]
         self.operation = first.op.kind if len(self.graph.nodes) == 1 else MANY_NODES
+        # The column of the report: the type of the first input that is not a condition.
         self.dtype = kind_of(first.inputs[1 if isinstance(first.op, ops.Select | ops.If) else 0].element)
 
     @property

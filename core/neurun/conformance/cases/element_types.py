@@ -66,5 +66,6 @@ def seldom(draw: Draw) -> Iterator[Case]:
         *product(["quint16"], (*_ON_NUMBERS, *_ON_REALS)),
         *product((*MOVABLE, *_SELDOM, "complex64"), _ON_ANYTHING),
         ("quint8", lambda draw, x: ops.Fingerprint()(x)),
+        ("int16", lambda draw, x: ops.FixedPointActivation(function="tanh", integer_bits=6)(x)),
     ):
         yield Case("", build(draw, draw.input(_SHAPE, kind)))

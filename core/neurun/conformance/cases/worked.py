@@ -48,7 +48,7 @@ def worked_convolution(draw: Draw) -> Iterator[Case]:
     y = ops.DepthwiseConv2D(stride=(2, 2), padding=SAME)(ramp, constant(np.ones((1, 3, 1, 2)), "float32"))
     first_row = np.array([[48, 51], [60, 63], [72, 75], [84, 87]])
     last_row = [[208, 210], [216, 218], [224, 226], [232, 234]]
-    yield Case("tall_kernel", y, [[[first_row, first_row + 96, first_row + 192, last_row]]])
+    yield Case("tall_kernel", y, [np.array([[first_row, first_row + 96, first_row + 192, last_row]])])
     y = ops.DepthwiseConv2D()(given([[[[1, 10]]]]), constant([[[[1.0, 2.0, 3.0, 4.0]]]]))
     yield Case("order_of_multiplied_channels", y, [[[[[1, 2, 30, 40]]]]])
 
@@ -71,7 +71,7 @@ def worked_pooling(draw: Draw) -> Iterator[Case]:
     y = ops.MaxPool2D(kernel=(1, 2))(given(_image([[NAN, 1, 2, NAN]])))
     yield Case("nan_wins", y, [_image([[NAN, 2, NAN]])])
     y = ops.AvgPool2D(kernel=(2, 2), padding=SAME)(given(_image([[1, 2], [3, 6]])))
-    yield Case("padding_not_counted", y, [_image([[3, 4], [4.5, 6]])])
+    yield Case("padding_not_counted", y, [_image([[3.0, 4.0], [4.5, 6.0]])])
     y = ops.AvgPool2D(kernel=(1, 2), padding=SAME)(given(_image([[-9, -5, 21]]), quantized("int8", 0.3, 4)))
     yield Case("padding_not_counted", y, [_image([[-7, 8, 21]])])
     y = ops.L2Pool2D(kernel=(1, 2), padding=Padding.explicit(left=1))(given(_image([[-1, 7, 17]])))

@@ -1,6 +1,6 @@
 """Races the scheduler's placement against each backend alone, with `cpu` as its fallback.
 
-    python benchmarks/placement.py [--backends acl_neon,acl_cl,cpu] [--threads 1] [NAME...]
+python benchmarks/placement.py [--backends acl_neon,acl_cl,cpu] [--threads 1] [NAME...]
 """
 
 import argparse

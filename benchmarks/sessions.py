@@ -75,7 +75,14 @@ def cpu_times(threads):
 
 
 def cpu():
-    columns = ["threads", "work at 12 calls a second, ms", "CPU ms", "ratio", "CPU ms, flat out", "CPU ms, idle for 1 s"]
+    columns = [
+        "threads",
+        "work at 12 calls a second, ms",
+        "CPU ms",
+        "ratio",
+        "CPU ms, flat out",
+        "CPU ms, idle for 1 s",
+    ]
     return markdown_table(columns, [alone(cpu_times, threads) for threads in (1, 2)])
 
 

@@ -147,5 +147,5 @@ def test_the_memory_plan_reuses_space():
 
 def test_a_session_has_a_useful_repr():
     assert repr(neurun.Session(two_branches(), ["cpu"], 2)) == (
-        "<Session ('x': float32[4]) -> ('y': float32[4]), on cpu with 2 threads>"
+        "<Session ('x': float32[4]) -> ('y': float32[4]), on cpu, threads=2>"
     )

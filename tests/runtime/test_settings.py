@@ -1,3 +1,4 @@
+import math
 import os
 import re
 
@@ -154,7 +155,7 @@ def chain(length, size):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "acl_neon"])
-@pytest.mark.parametrize(("limit", "needed"), [("tensor_bytes", 4000), ("memory_bytes", 8000), ("nodes", 11)])
+@pytest.mark.parametrize(("limit", "needed"), [("tensor_bytes", 4000), ("memory_bytes", 8192), ("nodes", 11)])
 def test_limits_refuse_a_model_and_can_be_raised(backend, limit, needed):
     with pytest.raises(LimitExceeded, match=f"above the limit .*Limits\\({limit}=...\\)"):
         Session(chain(10, 1000), [backend], limits=Limits(**{limit: needed // 2}))
@@ -172,6 +173,13 @@ def test_a_huge_tensor_is_refused_before_anything_is_allocated():
 def test_a_limit_must_be_positive(limits):
     with pytest.raises(NeurunError, match="must be a positive number"):
         Limits(**limits)
+
+
+def test_running_out_of_memory_is_a_clean_error():
+    x = placeholder("x", (1,))
+    graph = Graph([x], ops.Broadcast(shape=(1 << 46,))(x))
+    with pytest.raises(LimitExceeded, match="allocate"):
+        Session(graph, ["cpu"], limits=Limits(tensor_bytes=math.inf, memory_bytes=math.inf)).run([1])
 
 
 def test_an_endless_loop_times_out_and_the_session_goes_on():

@@ -120,7 +120,8 @@ def test_the_profile_charges_the_node_that_waits_and_shows_transfers():
 
 
 def test_the_profile_counts_the_turns_of_a_loop():
-    assert {row.calls for row in tools.profile(Session(countdown(), ["cpu"]), 5).rows} >= {5, 6}
+    rows = tools.profile(Session(countdown(), ["cpu"]), 5).rows
+    assert [row.calls for row in rows if row.operations == "Binary sub"] == [5]
 
 
 def test_the_tools_leave_the_state_alone():

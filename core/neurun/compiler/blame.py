@@ -14,7 +14,7 @@ def blame(suspects: Iterable[Backend], deed: str, error: Exception) -> NoReturn:
     if isinstance(error, NeurunError):
         raise error
     names = " or ".join(dict.fromkeys(repr(backend.name) for backend in suspects))
-    cause = f"the backend {names} failed to {deed}: {error!r}"
+    cause = f"the backend {names} failed to {deed}: {type(error).__name__}: {error}"
     if isinstance(error, MemoryError):
         raise LimitExceeded(cause, "use smaller inputs") from error
     raise BackendError(cause) from error

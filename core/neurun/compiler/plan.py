@@ -86,6 +86,9 @@ class Plan:
                 self._append(task, partition)
         self.actions = [action for partition in self.partitions for action in partition.actions]
         self.layouts = self._lay_out(concurrent)
+        limits.check(
+            "memory_bytes", sum(layout.size for layout in self.layouts.values()), "the size in bytes of the arenas"
+        )
 
     def _append(self, task: Task, partition: Partition) -> None:
         for value in task.inputs:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from neurun.backend import Backend, BackendOptions
-from neurun.errors import BackendError
+from neurun.errors import BackendError, NeurunError
 from neurun.registry import Registry
 from neurun.runtime.messages import choose_from
 
@@ -55,8 +55,9 @@ def open_backend(name: str, options: Mapping[str, Any], threads: int, registry: 
     try:
         return kind(checked, threads)
     except Exception as error:  # A third party's constructor may raise anything.
-        cause, remedy = (error.cause, error.remedy) if isinstance(error, BackendError) else (repr(error), None)
-        raise BackendError(f"the backend {name!r} is unavailable: {cause}", remedy or "choose another") from error
+        reason = error if isinstance(error, NeurunError) else NeurunError(f"{type(error).__name__}: {error}")
+        cause = f"the backend {name!r} is unavailable: {reason.cause}"
+        raise BackendError(cause, reason.remedy or "choose another") from error
 
 
 def close_backends(backends: Iterable[Backend]) -> None:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 COMPILING = threading.RLock()
 """Held while backends build stages and steps. A fork waits for it, so no child inherits half a compilation."""
 
-_living: weakref.WeakSet[Threaded] = weakref.WeakSet()
+_living: weakref.WeakValueDictionary[int, Threaded] = weakref.WeakValueDictionary()
 
 
 class Threaded:
@@ -24,7 +24,7 @@ class Threaded:
 
     def __init__(self) -> None:
         self.renew_threading()
-        _living.add(self)
+        _living[id(self)] = self
 
     def renew_threading(self) -> None:
         raise NotImplementedError
@@ -58,7 +58,7 @@ class Workers(Threaded):
 
 def _after_fork_in_child() -> None:
     COMPILING.release()
-    for threaded in _living:
+    for threaded in _living.values():
         threaded.renew_threading()
 
 

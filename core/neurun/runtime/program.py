@@ -97,7 +97,7 @@ class Variant:
         while pending:
             variant = pending.pop()
             plans.append(variant.plan)
-            later = [*(program for loop in variant._loops for program in (loop.condition, loop.body)), variant.tail]
+            later = [*(program for loop in variant._loops for program in (loop.entry, loop.turn)), variant.tail]
             pending += [program.recent for program in reversed(later) if program and program.recent]
         return plans
 
@@ -129,19 +129,34 @@ class Program:
 
 
 class _Loop:
+    """A While that the host drives. Each turn is one program: the body, then the condition on what it gives.
+
+    What the body hands on unchanged is never copied, and stays a constant if it came as one.
+    """
+
     def __init__(self, loop: PendingLoop, positions: Mapping[Value, int], toolchain: Toolchain) -> None:
+        condition, body = loop.op.condition, loop.op.body
         self._inputs, self._positions = loop.inputs, positions
-        self.condition, self.body = Program(loop.op.condition, toolchain), Program(loop.op.body, toolchain)
+        self._changing = [i for i, value in enumerate(body.inputs) if body.outputs[i] is not value]
+        self._fed = [i for i, value in enumerate(loop.inputs) if value.data is None or i in self._changing]
+        before = [Value(body.inputs[i].type) if i in self._fed else value for i, value in enumerate(loop.inputs)]
+        after, fed = body.apply(*before), [before[i] for i in self._fed]
+        self.entry = Program(Graph(fed, condition.apply(*before)), toolchain)
+        self.turn = Program(Graph(fed, [*condition.apply(*after), *(after[i] for i in self._changing)]), toolchain)
 
     def run(self, known: Sequence[Array], clock: LoopClock) -> list[Array]:
-        deadline = clock.deadline or time.monotonic() + clock.seconds
-        clock = LoopClock(clock.seconds, deadline)
         carried = [known[self._positions[value]] if value.data is None else value.data for value in self._inputs]
-        while truth(self.condition.compute(carried, clock)[0]):
-            if time.monotonic() > deadline:
+        (going,) = self.entry.compute([carried[i] for i in self._fed], clock)
+        while truth(going):
+            if clock.deadline and time.monotonic() > clock.deadline:
                 raise LoopTimeout(
                     f"a While loop ran for more than {clock.seconds:g} s",
                     remedy="pass limits=Limits(loop_seconds=...) if it is meant to",
                 )
-            carried = self.body.compute(carried, clock)
+            going, *changed = self.turn.compute([carried[i] for i in self._fed], clock)
+            for position, array in zip(self._changing, changed, strict=True):
+                carried[position] = array
+            if clock.deadline is None:
+                # Only now, since the first turn may have had to compile.
+                clock = LoopClock(clock.seconds, time.monotonic() + clock.seconds)
         return carried

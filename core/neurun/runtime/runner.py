@@ -28,7 +28,7 @@ _Shortcut = tuple[Sequence[Slot], Sequence[Slot], Execute]
 
 
 class Runner:
-    nbytes = 0
+    """`outputs` and `shapes` are as for Session. Any number of threads may share one."""
 
     def __init__(
         self,
@@ -165,6 +165,10 @@ class Runner:
         # Converters write 1 as the usual size of any free dimension, which not every model can take.
         with suppress(*(() if all(info.is_static for info in self.inputs) else (Invalid,))):
             self.prepare(shapes)
+
+    @property
+    def nbytes(self) -> int:
+        return self._recent.nbytes if self._recent else 0
 
     def plans(self) -> list[Plan]:
         """Those of the latest run."""

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from neurun.compiler.placement import Placement
-from neurun.errors import InputError
+from neurun.errors import InputError, LimitExceeded
 from neurun.ir.graph import Graph
 from neurun.ir.types import Array, Shape
 from neurun.limits import Limits
@@ -84,7 +84,10 @@ class Session:
         self._open(recipe)
 
     def _open(self, recipe: Recipe) -> None:
-        engine = Engine(recipe)
+        try:
+            engine = Engine(recipe)
+        except MemoryError as error:
+            raise _out_of_memory(error) from None
         self._engine: Engine | None = engine
         self.inputs, self.outputs = engine.main.inputs, engine.main.outputs
         self.backends = tuple(backend.name for backend in engine.backends)
@@ -114,6 +117,8 @@ class Session:
             if outputs is None and signature is None:
                 return engine.main.run(inputs, out, loop_seconds)
             return engine.runner(signature, outputs).run(inputs, out, loop_seconds)
+        except MemoryError as error:
+            raise _out_of_memory(error) from None
         finally:
             del engine  # Or a traceback that the caller keeps would hold the backends open.
 
@@ -204,8 +209,12 @@ class Session:
         self.state.update(pickled["state"])
 
     def __repr__(self) -> str:
-        where = f"on {', '.join(self.backends)} with {self.threads} threads" if self._engine else "closed"
+        where = f"on {', '.join(self.backends)}, threads={self.threads}" if self._engine else "closed"
         return f"<Session ({quoted(self.inputs)}) -> ({quoted(self.outputs)}), {where}>"
+
+
+def _out_of_memory(error: MemoryError) -> LimitExceeded:
+    return LimitExceeded(f"there is not enough memory: {error}", "use smaller inputs, or allow the process more")
 
 
 def _run_on(engine: Engine, runner: Runner, inputs: Outputs) -> Outputs:

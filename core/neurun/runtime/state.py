@@ -24,9 +24,6 @@ class SessionState(Threaded, Mapping[str, Array]):
     Runs take turns, and one that fails changes nothing. Signatures share the states whose names are equal.
     """
 
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
-
     def __init__(self) -> None:
         super().__init__()
         self._infos: dict[str, TensorInfo] = {}

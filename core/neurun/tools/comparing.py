@@ -12,7 +12,6 @@ import numpy as np
 
 from neurun.compiler.placement import Pins, UnsupportedNodes, place
 from neurun.compiler.plan import Plan
-from neurun.conformance.tolerances import tolerance_for
 from neurun.errors import InputError, NeurunError
 from neurun.ir.graph import Graph, Node
 from neurun.ir.types import Array
@@ -117,6 +116,8 @@ class _Judge:
         return outputs
 
     def _verdict(self, node: Node, known: Mapping[Value, Array], wanted: Sequence[Array]) -> Layer:
+        from neurun.conformance.tolerances import tolerance_for
+
         try:
             got = self._run(node, self._candidate, known)
         except UnsupportedNodes as refusal:

@@ -62,6 +62,8 @@ class Planner:
 
     def place(self, nodes: Sequence[Node], outputs: Sequence[Value]) -> dict[str, str]:
         """For each node and backend, only the draft that has it there and finishes earliest is carried on."""
+        # A node goes unmeasured if data took each backend that accepts it down another branch.
+        nodes = [node for node in nodes if any(node.name in costs.nodes for costs in self._costs.values())]
         last_read = {value: node for node in nodes for value in node.inputs if value not in outputs}
         drafts = [_Draft(dict.fromkeys(self._costs, 0.0), {})]
         for node in nodes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 import timeit
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,6 @@ import numpy as np
 from neurun.backend import HOST, Backend, Memory
 from neurun.compiler.pipeline import REFERENCE_BACKEND
 from neurun.compiler.placement import Pins
-from neurun.ir.graph import Node
 from neurun.ir.types import TensorType
 from neurun.runtime.runner import Runner
 from neurun.runtime.schedule import Schedule, model_hash
@@ -45,10 +44,9 @@ def schedule(session: Session, inputs: Tensors, seconds: float = 1.0) -> Schedul
     }
     costs = {backend.name: _costs(backend, profiles[backend.name]) for backend in engine.backends}
     graphs = [plan.graph for plan in profiles[session.backends[0]].plans]
-    nodes = [node for graph in graphs for node in graph.nodes]
-    candidates = {name: _alone(name, nodes, costs) for name in costs}
     planner = Planner(costs, _copy_time(HOST), engine.executor == "dataflow")
     mixed = {name: to for graph in graphs for name, to in planner.place(graph.nodes, graph.outputs).items()}
+    candidates = {name: _alone(name, mixed, costs) for name in costs}
     if mixed not in candidates.values():
         candidates[MIXED] = mixed
     pins = {name: Pins(placed, binding=False) for name, placed in candidates.items()}
@@ -90,10 +88,10 @@ def _copy_time(memory: Memory[Any]) -> CopyTime:
     return CopyTime(fixed, max(one_way(_PROBE_BYTES) - fixed, 0) / _PROBE_BYTES)
 
 
-def _alone(backend: str, nodes: Sequence[Node], costs: Mapping[str, Costs]) -> dict[str, str]:
+def _alone(backend: str, nodes: Iterable[str], costs: Mapping[str, Costs]) -> dict[str, str]:
     """All that a backend accepts, with the reference as its first fallback."""
     order = [name for name in (backend, REFERENCE_BACKEND, *costs) if name in costs]
-    return {node.name: next(name for name in order if node.name in costs[name].nodes) for node in nodes}
+    return {node: next(name for name in order if node in costs[name].nodes) for node in nodes}
 
 
 def _race(runners: Mapping[str, Runner], inputs: Tensors, seconds: float) -> dict[str, float]:

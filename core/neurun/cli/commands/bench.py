@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json as jsonlib
-import resource
 import sys
 import time
 from collections import Counter
@@ -74,6 +73,8 @@ def command(
 
 def _peak_memory() -> int:
     """Of the whole process. macOS counts it in bytes, and the others in KiB."""
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

@@ -1,0 +1,52 @@
+"""While loops whose number of turns depends on data, which the host drives."""
+
+import time
+
+import numpy as np
+import pytest
+
+from neurun import Graph, Limits, Session, ops, placeholder
+from neurun.errors import LoopTimeout
+from tests.runtime.support import backend, countdown, floats, lists, session_on
+
+
+def positive(n):
+    return ops.Binary(function="greater")(n, np.float32(0))
+
+
+def test_what_the_body_leaves_alone_stays_a_constant_and_reaches_the_outputs():
+    n, h, w, step = placeholder("n", ()), placeholder("h", (1, 2)), placeholder("w", (2, 2)), placeholder("step", ())
+    body = Graph([n, h, w, step], [n - step, ops.FullyConnected()(h, w), w, step])
+    loop = ops.While(condition=Graph([n, h, w, step], positive(n)), body=body)
+    start, stride = placeholder("start", ()), placeholder("stride", ())
+    _, fibonacci, weights, same = loop.apply(start, floats([0, 1]), floats([0, 1], [1, 1]), stride)
+    session = Session(Graph([start, stride], {"pair": fibonacci, "weights": weights, "stride": same}))
+    assert lists(session.run([10, 2])) == {"pair": [[5, 8]], "weights": [[0, 1], [1, 1]], "stride": 2}
+    (product,) = (record.node for record in session.placement if isinstance(record.node.op, ops.FullyConnected))
+    assert product.inputs[1].data is not None
+    session.run([0, 1])["pair"][...] = 99
+    assert session.run([0, 1])["pair"].tolist() == [[0, 1]]
+
+
+def test_carried_values_may_trade_places_and_grow():
+    n, a, b = placeholder("n", ()), placeholder("a", (None,)), placeholder("b", (None,))
+    loop = ops.While(condition=Graph([n, a, b], positive(n)), body=Graph([n, a, b], [n - 1, b, ops.Concat()(a, b)]))
+    start = placeholder("start", ())
+    _, first, second = loop.apply(start, floats(1), floats(2))
+    session = Session(Graph([start], {"a": first, "b": second}))
+    assert lists(session.run(3)) == {"a": [2, 1, 2], "b": [1, 2, 2, 1, 2]}
+
+
+def test_an_endless_loop_inside_another_times_out():
+    n = placeholder("n", ())
+    (turns,) = countdown().apply(n + float("inf"))
+    start = placeholder("start", ())
+    outer = ops.While(condition=Graph([n], positive(n)), body=Graph([n], [turns]))
+    with pytest.raises(LoopTimeout):
+        Session(Graph([start], outer(start)), limits=Limits(loop_seconds=0.05)).run(1)
+
+
+def test_compiling_the_loop_does_not_count_against_its_time():
+    slow_to_compile = backend("slow", declines=lambda node: time.sleep(0.15 * (node.op.function == "sub")))
+    session = session_on(countdown(), slow_to_compile, limits=Limits(loop_seconds=0.1))
+    assert lists(session.run(2)) == {"turns": 2}

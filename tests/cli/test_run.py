@@ -57,7 +57,7 @@ def test_a_batch_has_top_classes_for_each_row(cli, seven):
     [
         ([IMAGE, IMAGE], ["seven.png", "no known format"]),
         (["cut.tflite", IMAGE], ["cut.tflite"]),
-        ([MODEL], ["no file was given for 'image'"]),
+        ([MODEL], ["nothing fills 'image'"]),
         ([MODEL, "floats.npy"], ["floats.npy", "int8", "float32"]),
         ([MODEL, "wide.npy"], ["wide.npy", "image", "9"]),
         ([MODEL, IMAGE, "--backends", "gpu"], ["'gpu'", "cpu"]),

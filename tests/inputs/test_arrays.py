@@ -38,7 +38,7 @@ def test_files_are_matched_with_inputs(read, sources):
 @pytest.mark.parametrize(
     ("sources", "message"),
     [
-        ("one.npy", "no file was given for 'b'"),
+        ("one.npy", "given 'one.npy', nothing fills 'b'"),
         ("a=one.npy a=two.npy", "no input is left for 'two.npy'"),
         ("c=one.npy", "names no input; the model takes 'a', 'b'"),
         ("misnamed.npz", "holds 'a', 'c'; name its arrays 'a', 'b'"),

@@ -31,6 +31,17 @@ def test_without_an_output_folder_results_are_printed(cli, photos):
     assert [json.loads(line)["file"] for line in cli("run", MODEL, photos, "--json").stdout.splitlines()] == NAMES
 
 
+def test_the_progress_bar_goes_to_the_terminal_and_results_to_the_pipe(photos):
+    screen, terminal = os.openpty()
+    command = [sys.executable, "-m", "neurun", "run", MODEL, photos, "--json"]
+    job = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"})
+    shown = os.read(screen, 1 << 16)
+    os.close(screen)
+    os.close(terminal)
+    assert [json.loads(line)["file"] for line in job.stdout.splitlines()] == NAMES
+    assert b"0/3" in shown
+
+
 def test_a_bad_file_is_reported_and_tried_again_later(cli, photos):
     (photos / "a.png").write_bytes(b"not a picture")
     first = cli(*JOB)

@@ -56,6 +56,7 @@ def progress_bar() -> Progress:
         TimeRemainingColumn(),
         console=console(stderr=True),
         transient=True,
+        redirect_stdout=sys.stdout.isatty(),  # Otherwise rich would send what is meant for a pipe to the terminal.
         disable=not sys.stderr.isatty(),
     )
 

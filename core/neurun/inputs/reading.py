@@ -17,6 +17,7 @@ from neurun.errors import InputError
 from neurun.inputs.preprocessing import Preprocessing
 from neurun.ir.types import Array
 from neurun.runtime.interface import TensorInfo
+from neurun.runtime.messages import quoted
 
 Source = str | os.PathLike[str]
 
@@ -46,7 +47,7 @@ def read_runs(
 ) -> list[dict[str, Array]]:
     """Like `read_inputs`, with one set of inputs for each window of a long sound."""
     waiting = {info.name: info for info in inputs}
-    expected = f"the model takes {', '.join(map(repr, waiting)) or 'no input'}"
+    expected = f"the model takes {quoted(waiting) or 'no input'}"
     windows: dict[str, list[Array]] = {}
     sources = [split_name(path, inputs) for path in paths]
     for name, path in sorted(sources, key=lambda source: source[0] is None):
@@ -56,7 +57,8 @@ def read_runs(
         windows |= _read_file(path, candidates, preprocessing or Preprocessing())
         waiting = {key: info for key, info in waiting.items() if key not in windows}
     if waiting:
-        raise InputError(f"no file was given for {', '.join(map(repr, waiting))}", f"{expected}: give a file for each")
+        given = quoted(map(os.fspath, paths)) or "no file"
+        raise InputError(f"given {given}, nothing fills {quoted(waiting)}", f"{expected}: give a file for each")
     counts = {len(arrays) for arrays in windows.values()} - {1}
     if len(counts) > 1:
         raise InputError("the sounds differ in length", "cut them to the same length")
@@ -73,7 +75,7 @@ def split_name(source: Source, inputs: Sequence[TensorInfo]) -> tuple[str | None
     for info in inputs:
         if source.startswith(f"{info.name}="):
             return info.name, Path(source.removeprefix(f"{info.name}="))
-    names = ", ".join(repr(info.name) for info in inputs)
+    names = quoted(info.name for info in inputs)
     raise InputError(f"{source!r} is not a file and names no input", f"the model takes {names}")
 
 
@@ -115,4 +117,4 @@ def _read_arrays(file: BinaryIO, names: Sequence[str]) -> dict[str, Array]:
         return arrays
     if list(arrays) == [f"arr_{index}" for index in range(len(names))]:
         return dict(zip(names, arrays.values(), strict=True))
-    raise InputError(f"it holds {', '.join(map(repr, arrays))}", f"name its arrays {', '.join(map(repr, names))}")
+    raise InputError(f"it holds {quoted(arrays)}", f"name its arrays {quoted(names)}")

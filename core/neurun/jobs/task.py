@@ -18,6 +18,7 @@ from neurun.ir.types import Array
 from neurun.jobs.ranking import check_labels, rank
 from neurun.jobs.reports import Report, real_values, summary
 from neurun.jobs.saving import npz_bytes
+from neurun.runtime.messages import quoted
 from neurun.runtime.session import Session
 
 
@@ -57,7 +58,7 @@ class Task:
         try:
             runs = [session.run(inputs) for inputs in windows]
         except NeurunError as error:
-            error.locate(", ".join(repr(str(source)) for source in sources) or repr(self.model))
+            error.locate(quoted(map(str, sources)) or repr(self.model))
             raise
         outputs = runs[0] if len(runs) == 1 else {name: _stacked(name, runs) for name in runs[0]}
         report: Report = {"outputs": [summary(outputs[info.name], info) for info in session.outputs]}

@@ -25,7 +25,7 @@ from neurun.jobs.reports import Report
 from neurun.jobs.saving import npy_bytes, npz_bytes, write_whole
 from neurun.jobs.task import Task, run_locally
 from neurun.jsonable import jsonable
-from neurun.runtime.cpus import usable_cpus
+from neurun.runtime.settings import thread_count
 
 NORMALISATIONS = {
     "-1..1": ("127.5", "127.5"),
@@ -141,7 +141,7 @@ def _run_job(task: Task, sources: Sequence[Path], output: Path | None, cluster: 
 
             outcomes = run_on_cluster(task, waiting, cluster)
         else:
-            outcomes = run_locally(task, waiting, threads or usable_cpus())
+            outcomes = run_locally(task, waiting, thread_count(threads))
         bar = progress.add_task("files", total=len(files), completed=len(files) - len(waiting))
         for outcome in outcomes:
             if journal:

@@ -17,6 +17,7 @@ from neurun_acl_cl.kernels.movement import read_broadcast
 
 # Bounds the reads for one element, and with them a kernel's length and its number of arguments.
 _MOST_READS = 32
+_MOST_FOLLOWERS = 4
 
 
 class Option(NamedTuple):
@@ -34,6 +35,7 @@ Tracker = Callable[[Sequence[Any]], Iterable[Any]]
 class Launch(NamedTuple):
     kernel: Kernel
     nodes: tuple[str, ...]
+    cycles: float
 
 
 @dataclass(eq=False)
@@ -44,6 +46,8 @@ class _Job:
     head: Head
     output: Value
     inlined: list[_Job] = field(default_factory=list)
+    followers: list[_Job] = field(default_factory=list)
+    """Elementwise groups that it computes from its output as it stores that."""
 
     @property
     def operands(self) -> tuple[Value, ...]:
@@ -67,6 +71,9 @@ class _Job:
             yield from job.family()
         yield self
 
+    def node_names(self) -> tuple[str, ...]:
+        return tuple(node.name for job in (*self.family(), *self.followers) for node in job.group.nodes)
+
     def compute(self, code: Code, index: Index, width: int) -> Lanes:
         assert self.head.compute is not None
         return self.tail(code, index, width, self.head.compute(code, index, width))
@@ -79,7 +86,11 @@ class _Job:
         return lanes * (width // len(lanes))
 
     def store(self, code: Code, index: Index, results: Lanes) -> None:
-        code.write(self.output, index, self.tail(code, index, len(results), results))
+        lanes = self.tail(code, index, len(results), results)
+        code.write(self.output, index, lanes)
+        for follower in self.followers:
+            assert follower.group.formula is not None
+            code.write(follower.output, index, code.apply(follower.group.formula, lanes))
 
 
 # An elementwise group has nothing before its tail.
@@ -91,7 +102,7 @@ class _Scheduler:
         self._partition, self._traits = partition, traits
         self._jobs: dict[Value, _Job] = {}
         self._views: dict[Value, Value] = {}
-        for group in group_nodes(partition, lambda group: True):
+        for group in group_nodes(partition, self._takes_tail):
             job = _Job(group, heads(group.head, traits) if group.head else _NO_HEAD, group.outputs[0])
             for made, head in job.head.before:
                 assert group.head is not None
@@ -99,6 +110,10 @@ class _Scheduler:
             self._inline_into(job)
             if not self._becomes_view(job):
                 self._jobs[job.output] = job
+
+    def _takes_tail(self, group: Group) -> bool:
+        """An operation that can be inlined leaves the tail to one that cannot."""
+        return group.head is None or heads(group.head, self._traits).candidates is not None
 
     def launches(self, choose: Chooser, track: Tracker) -> list[Launch]:
         chosen: dict[_Job, Option] = {}
@@ -113,10 +128,12 @@ class _Scheduler:
                     del chosen[feeder]
                 else:
                     job.inlined.pop()
-        return [
-            Launch(option.make(), tuple(node.name for member in job.family() for node in member.group.nodes))
-            for job, option in chosen.items()
-        ]
+        for job in list(chosen):
+            leader = self._jobs.get(job.operands[0]) if not job.group.head and len(job.operands) == 1 else None
+            if leader in chosen and leader.output.shape == job.output.shape and len(leader.followers) < _MOST_FOLLOWERS:
+                leader.followers.append(job)
+                del chosen[job]
+        return [Launch(option.make(), job.node_names(), option.cost) for job, option in chosen.items()]
 
     def _sole_producer(self, job: _Job, value: Value) -> _Job | None:
         """The job that makes `value`, if it can be inlined and has no other reader."""

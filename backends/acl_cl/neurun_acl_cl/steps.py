@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from neurun.errors import IndexOutOfRange
 from neurun.plugin import Buffers, Graph, Value, plan_memory
-from neurun_acl_cl.codegen.code import Argument, IndexCheck
+from neurun_acl_cl.codegen.code import Argument, Counters, IndexCheck
 from neurun_acl_cl.codegen.constants import Packed
 from neurun_acl_cl.enqueueing import Batch
 from neurun_acl_cl.memory import DeviceMemory, Tensor
@@ -26,9 +26,9 @@ class DeviceStage:
     def __init__(self, partition: Graph, launches: Sequence[Launch], program: Program, memory: DeviceMemory) -> None:
         self.launches, self.program, self.memory = launches, program, memory
         self.ends = (*partition.inputs, *partition.outputs)
-        arguments = dict.fromkeys(argument for kernel, _ in launches for argument in kernel.arguments)
+        arguments = dict.fromkeys(argument for kernel, *_ in launches for argument in kernel.arguments)
         between = [a for a in arguments if isinstance(a, Value) and a not in self.ends]
-        steps = [[a for a in kernel.arguments if isinstance(a, Value)] for kernel, _ in launches]
+        steps = [[a for a in kernel.arguments if isinstance(a, Value)] for kernel, *_ in launches]
         # Planned in units of whole buffers: one arena could exceed the largest buffer that a device allows.
         self.slots = plan_memory(steps, dict.fromkeys(between, 1), alignment=1).offsets
         self.slot_sizes: dict[int, int] = {}
@@ -53,7 +53,9 @@ class DeviceStep:
         self._buffers.update((constant, resident.buffer) for constant, resident in stage.constants.items())
         self._checks = [a for launch in stage.launches for a in launch.kernel.arguments if isinstance(a, IndexCheck)]
         self._buffers.update((check, self._memory.filled(NO_FAULT)) for check in self._checks)
-        self._batch = Batch([(stage.program.bind(kernel, self._buffers), kernel) for kernel, _ in stage.launches])
+        counters = [a for launch in stage.launches for a in launch.kernel.arguments if isinstance(a, Counters)]
+        self._buffers.update((c, self._memory.filled(np.zeros(c.count, c.dtype))) for c in counters)
+        self._batch = Batch([(stage.program.bind(kernel, self._buffers), kernel) for kernel, *_ in stage.launches])
 
     def __call__(self) -> None:
         self._batch.enqueue(self._memory.queue)

@@ -8,20 +8,18 @@ from functools import cache
 import numpy as np
 import pyopencl as cl
 
-from neurun_acl_cl.codegen.code import Kernel
+from neurun_acl_cl.codegen.code import Counters, Kernel
 from neurun_acl_cl.devices import context_of, is_gpu, traits_of
 from neurun_acl_cl.driver import calling
 from neurun_acl_cl.memory import DeviceMemory
 from neurun_acl_cl.programs import Program
 
 # It takes a GPU longer than the host takes to queue a launch.
+_DELAY_COUNT = Counters(1)
 _DELAY = Kernel(
-    """(global float* x, int launches) {
-      float y = *x;
-      for (int i = 0; i < 8000 * launches; i++) y = mad(y, y, y);
-      *x = y;
-    }""",
-    arguments=(),
+    "float y = *x; for (int i = 0; i < 8000 * *x; i++) y = mad(y, y, y); *x = as_int(y);",
+    arguments={_DELAY_COUNT: "x"},
+    written={_DELAY_COUNT},
     groups=1,
     group_size=1,
 )
@@ -40,8 +38,8 @@ def time_each(kernels: Sequence[tuple[cl.Kernel, Kernel]], memory: DeviceMemory)
         memory.queue.finish()
         if is_gpu(memory.device):
             # Unless it is held up, a GPU waits for the host, and a short kernel's time is mostly that wait.
-            delay, number = program.bind(_DELAY, {}), memory.filled(np.zeros(1, np.float32))
-            delay.set_args(number, np.int32(len(kernels)))
+            number = memory.filled(np.array([len(kernels)], np.int32))
+            delay = program.bind(_DELAY, {_DELAY_COUNT: number})
             cl.enqueue_nd_range_kernel(queue, delay, (1,), (1,))
         events = [
             cl.enqueue_nd_range_kernel(queue, bound, (kernel.groups * kernel.group_size,), (kernel.group_size,))

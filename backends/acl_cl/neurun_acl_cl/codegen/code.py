@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -27,6 +28,7 @@ Compute = Callable[["Code", Index, int], Lanes]
 
 GROUP_SIZE = 128
 _LONGEST_INDEX = 160
+_LOCAL_ALIGNMENT = 32
 _SMALL_CONSTANT_BYTES = 1 << 20
 
 
@@ -38,18 +40,38 @@ class IndexCheck:
     dtype: DType = np.dtype("int64")  # noqa: RUF009
 
 
-Argument = Value | Packed | IndexCheck
+@dataclass(frozen=True, eq=False)
+class Counters:
+    """Ints that are zero before and after a launch."""
+
+    count: int
+    dtype: DType = np.dtype("int32")  # noqa: RUF009
+
+
+Argument = Value | Packed | IndexCheck | Counters
 """A kernel's own arguments include no constant Value: each has become a Packed."""
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """`source` lacks the function's head, up to its parameters, so that equal kernels have equal text."""
-
-    source: str
-    arguments: tuple[Argument, ...]
+    body: str
+    """It may use `group` and `item`, its arguments by their names, and `local_bytes` at `scratch`."""
+    arguments: Mapping[Argument, str]
+    written: Collection[Argument]
     groups: int
     group_size: int
+    local_bytes: int = 0
+
+    def pointer_type(self, argument: Argument) -> str:
+        return f"global {'' if argument in self.written else 'const '}{c_type(argument.dtype)}*"
+
+    @cached_property
+    def source(self) -> str:
+        """From the parameters on. It lacks a name, so that equal kernels have equal text."""
+        parameters = (f"{self.pointer_type(argument)} restrict {name}" for argument, name in self.arguments.items())
+        scratch = f"  local uint4 scratch[{self.local_bytes // 16}] __attribute__((aligned({_LOCAL_ALIGNMENT})));\n"
+        numbers = "  const int group = get_group_id(0), item = get_local_id(0);\n"
+        return f"({', '.join(parameters)}) {{\n{scratch if self.local_bytes else ''}{numbers}{self.body}}}\n"
 
 
 class Code:
@@ -58,18 +80,18 @@ class Code:
     def __init__(self, traits: Traits, views: Mapping[Value, Value], inlined: Mapping[Value, Compute]) -> None:
         self.traits, self._views, self._inlined = traits, dict(views), inlined
         self._lines: list[str] = []
-        self._declarations: list[str] = []
+        self._local_bytes = 0
         self._arguments: dict[Argument, str] = {}
         self._written: set[Argument] = set()
         self._tables: dict[tuple[DType, bytes], Value] = {}
         self._serials = itertools.count()
         self._depth = 1
+        self._open_blocks = ExitStack()
         self._groups = self._group_size = 1
 
     def launch(self, groups: int, group_size: int) -> tuple[Index, Index]:
         """Sets the kernel's size, and gives the numbers of the work-group and of the work-item in it."""
         self._groups, self._group_size = groups, group_size
-        self.line("const int group = get_group_id(0), item = get_local_id(0);")
         return Index.of("group", 0, groups - 1), Index.of("item", 0, group_size - 1)
 
     def launch_items(self, count: int) -> Index:
@@ -78,11 +100,12 @@ class Code:
         group, item = self.launch(ceil_div(count, size), size)
         self.line(f"const int task = {group * size + item};")
         if count % size:
-            self.line(f"if (task >= {count}) return;")
+            self._open_blocks.enter_context(self.when(f"task < {count}"))
         return Index.of("task", 0, count - 1)
 
     def kernel(self) -> Kernel:
         """Each argument makes a launch slower, so the small constants share one."""
+        self._open_blocks.close()
         named = {_as_argument(source): name for source, name in self._arguments.items()}
         small = [a for a in named if isinstance(a, Packed) and a.nbytes <= _SMALL_CONSTANT_BYTES]
         pointers = []
@@ -92,12 +115,8 @@ class Code:
             for part, offset in zip(small, offsets, strict=True):
                 pointer = f"global const {c_type(part.dtype)}*"
                 pointers.append(f"  {pointer} {named.pop(part)} = ({pointer})(constants + {offset});")
-        parameters = (
-            f"global {'' if argument in self._written else 'const '}{c_type(argument.dtype)}* restrict {name}"
-            for argument, name in named.items()
-        )
-        source = "\n".join([f"({', '.join(parameters)}) {{", *self._declarations, *pointers, *self._lines, "}\n"])
-        return Kernel(source, tuple(named), self._groups, self._group_size)
+        body = "".join(f"{line}\n" for line in (*pointers, *self._lines))
+        return Kernel(body, named, self._written, self._groups, self._group_size, self._local_bytes)
 
     def line(self, text: str) -> None:
         self._lines.append("  " * self._depth + text)
@@ -117,9 +136,11 @@ class Code:
         self.line(" ".join(f"{variable} = {lane};" for variable, lane in zip(variables, lanes, strict=True)))
 
     def local_array(self, type_name: str, size: int) -> str:
-        name = self.name("shared")
-        self._declarations.append(f"  local {type_name} {name}[{size}];")
-        return name
+        """An array of `size` bytes in local memory."""
+        pointer = f"local {type_name}*"
+        array = self.let(pointer, f"({pointer})(scratch + {self._local_bytes // 16})")
+        self._local_bytes += ceil_div(size, _LOCAL_ALIGNMENT) * _LOCAL_ALIGNMENT
+        return array
 
     def barrier(self) -> None:
         self.line("barrier(CLK_LOCAL_MEM_FENCE);")

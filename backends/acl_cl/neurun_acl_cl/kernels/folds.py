@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurun import ops
-from neurun.ops.accumulation import Accumulation
-from neurun.plugin import Array, Node, Value
+from neurun.plugin import Accumulation, Array, Node, Value
 from neurun_acl_cl.codegen.code import Code, Lanes, row_length
 from neurun_acl_cl.codegen.dialect import literal
 from neurun_acl_cl.codegen.index import ALWAYS, Index, ravel, within

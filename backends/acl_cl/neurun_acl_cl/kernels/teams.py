@@ -60,7 +60,8 @@ class Team:
     def share(self, storing: bool = False) -> Iterator[Index]:
         """A loop over this work-item's terms."""
         code = self._code
-        with code.loop(ceil_div(self._terms, self._size), _UNROLL) as turn:
+        # PoCL's compiler may never finish a partly unrolled loop between barriers.
+        with code.loop(ceil_div(self._terms, self._size), _UNROLL if code.traits.gpu else 1) as turn:
             term = turn * self._size + self._member
             with code.when(all_of([term.inside(self._terms), self._real if storing else ALWAYS])):
                 yield term
@@ -70,7 +71,7 @@ class Team:
         if self._size == 1:
             return lanes
         code = self._code
-        arrays = [code.local_array(c_type(dtype), self._item.high + 1) for dtype in dtypes]
+        arrays = [code.local_array(c_type(dtype), (self._item.high + 1) * dtype.itemsize) for dtype in dtypes]
         own = [f"{array}[{self._item}]" for array in arrays]
         code.assign(own, lanes)
         code.barrier()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import pyopencl as cl
 
@@ -13,7 +14,6 @@ from neurun.errors import BackendError
 # Otherwise PoCL compiles each kernel twice, although ours already state their work-group size.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
-_OWNER = os.getpid()
 _STATUS_NAMES = {getattr(cl.status_code, name): name for name in dir(cl.status_code) if name.isupper()}
 _SHORT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
@@ -45,5 +45,10 @@ def calling(action: str) -> Iterator[None]:
         raise failure(action, error.code) from error
 
 
+@cache
+def _first_caller() -> int:
+    return os.getpid()
+
+
 def forked() -> bool:
-    return os.getpid() != _OWNER
+    return os.getpid() != _first_caller()

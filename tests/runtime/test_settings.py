@@ -65,6 +65,7 @@ def test_variables_stand_in_for_arguments_and_yield_to_them(monkeypatch):
         ({"outputs": []}, "must be the names of tensors"),
         ({"signature": "decode"}, "no signature 'decode'"),
         ({"shapes": {"z": (1,)}}, "no input 'z'"),
+        ({"shapes": [(1, 2)]}, "must map inputs' names to shapes"),
         ({"limits": {"nodes": 1}}, "limits must be a neurun.Limits"),
     ],
 )

@@ -55,6 +55,10 @@ class Pins:
         """Every node that this backend accepts."""
         return cls({Operation.__name__: backend}, binding=False)
 
+    @property
+    def backend_names(self) -> list[str]:
+        return list(dict.fromkeys(self.backends.values()))
+
     def backend_for(self, node: Node) -> str | None:
         if not self.backends:
             return None

@@ -20,7 +20,7 @@ Options = Mapping[str, Mapping[str, Any]]
 
 
 def open_backends(
-    names: Sequence[str] | None, pinned: Iterable[str], options: Options, threads: int, registry: Registry
+    names: Sequence[str] | None, pinned: Sequence[str], options: Options, threads: int, registry: Registry
 ) -> list[Backend]:
     """Without `names`, the defaults followed by any others that are `pinned`."""
     for name in (*options, *pinned):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 import itertools
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from typing import Generic, Protocol, TypeVar
 
-from neurun.runtime.forking import COMPILING
+from neurun.runtime.forking import compiling
 
 _MOST_ITEMS = 256
 _MOST_BYTES = 256 << 20
@@ -34,7 +32,7 @@ class Cache(Generic[Item]):
     def get(self, key: Hashable, make: Callable[[], Item]) -> Item:
         item = self._items.get(key)
         if item is None:
-            with COMPILING, _collector_paused():
+            with compiling():
                 item = self._items.get(key) or self._add(key, make())
         self._last_used[item] = next(self._clock)
         return item
@@ -49,15 +47,3 @@ class Cache(Generic[Item]):
             kept[old_key] = old
         self._items, self._last_used = kept, {item: times.get(item, 0) for item in kept.values()}
         return new
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes many objects and few cycles, so the search for those would waste a sixth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

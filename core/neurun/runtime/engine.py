@@ -36,6 +36,7 @@ class Recipe:
     """A session's arguments, as a pickle holds them. What is None is decided anew where it is opened."""
 
     model: Graph | ModelFile
+    signature: str | None
     backends: Sequence[str] | None
     threads: int | None
     outputs: tuple[str, ...] | None
@@ -55,20 +56,13 @@ class Engine:
         self.recipe = recipe
         self.registry = recipe.registry or installed()
         self.threads = settings.thread_count(recipe.threads)
-        names, executor, placement = recipe.backends, recipe.executor, recipe.placement
-        if not isinstance(placement, Pins):
-            placement.require_model(recipe.model)
-            names, executor = names or placement.backends, executor or placement.executor
-            placement = Pins(placement.nodes, binding=False)
+        pins, names, executor = _placing(recipe)
         self.executor = settings.executor_name(executor)
-        pinned = list(dict.fromkeys(placement.backends.values()))
-        self.graph = self._load(recipe.model)
-        self.backends = open_backends(
-            settings.backend_names(names), pinned, recipe.options, self.threads, self.registry
-        )
+        self.graph = self._load(recipe.signature)
+        self.backends = open_backends(names, pins.backend_names, recipe.options, self.threads, self.registry)
         self._branch_workers = Workers(self.threads * len(self.backends))
         weakref.finalize(self, _release, self.backends, self._branch_workers).atexit = False
-        self.toolchain = self.toolchain_for(placement)
+        self.toolchain = self.toolchain_for(pins)
         self.state = SessionState()
         self.main = Runner(self.graph, recipe.outputs, recipe.shapes, self.toolchain, self.state)
         self._graphs: dict[str | None, Graph] = {None: self.graph}
@@ -76,9 +70,9 @@ class Engine:
         # Where more than the batch size is free, the usual shapes are seldom the ones that will come.
         if all(info.signature is not None and None not in info.signature[1:] for info in self.main.inputs):
             self.main.prepare_usual()
-        if placement.backends and placement.binding:
+        if pins.backends and pins.binding:
             placed = [node for plan in self.main.plans() for node in plan.graph.nodes]
-            require_targets(placement, self.graph, placed, self.registry.operations)
+            require_targets(pins, self.graph, placed, self.registry.operations)
 
     def toolchain_for(self, pins: Pins, watch: Watch | None = None) -> Toolchain:
         recipe, concurrent = self.recipe, self.executor == "dataflow"
@@ -89,8 +83,13 @@ class Engine:
 
         return Toolchain(compiler, partial(dataflow, watch=watch, workers=self._branch_workers))
 
-    def _load(self, model: Graph | ModelFile) -> Graph:
-        return model if isinstance(model, Graph) else load_graph(model, list(self.registry.loaders.values()))
+    def _load(self, signature: str | None) -> Graph:
+        model = self.recipe.model
+        if isinstance(model, ModelFile):
+            return load_graph(replace(model, signature=signature), list(self.registry.loaders.values()))
+        if signature is not None:
+            raise InputError(f"there is no signature {signature!r}", "only a model file has signatures")
+        return model
 
     def runner(self, signature: str | None, outputs: str | Sequence[str] | None) -> Runner:
         if signature is None and outputs is None:
@@ -100,9 +99,7 @@ class Engine:
 
     def _new_runner(self, signature: str | None, outputs: Sequence[str] | None) -> Runner:
         if signature not in self._graphs:
-            if isinstance(self.recipe.model, Graph):
-                raise InputError(f"there is no signature {signature!r}", "only a model file has signatures")
-            self._graphs[signature] = self._load(replace(self.recipe.model, signature=signature))
+            self._graphs[signature] = self._load(signature)
         shapes = self.recipe.shapes if signature is None else {}
         return Runner(self._graphs[signature], outputs, shapes, self.toolchain, self.state)
 
@@ -123,6 +120,16 @@ class Engine:
         runner = Runner(self.graph, self.recipe.outputs, self.recipe.shapes, toolchain, state)
         state.update({name: self.state[name] for name in state})
         return runner
+
+
+def _placing(recipe: Recipe) -> tuple[Pins, list[str] | None, str | None]:
+    """The pins, the backends' names and the executor. A schedule has its own defaults for the last two."""
+    placement = recipe.placement
+    if isinstance(placement, Pins):
+        return placement, settings.backend_names(recipe.backends), recipe.executor
+    placement.require_model(recipe.model)
+    names = settings.backend_names(recipe.backends or placement.backends)
+    return Pins(placement.nodes, binding=False), names, recipe.executor or placement.executor
 
 
 def _release(backends: Sequence[Backend], workers: Workers) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 
 from numpy import empty
@@ -162,9 +161,12 @@ class Runner:
         shapes = [info.shape and [free_size if n is None else n for n in info.shape] for info in self.inputs]
         if any(shape is None or None in shape for shape in shapes):
             return
-        # Converters write 1 as the usual size of any free dimension, which not every model can take.
-        with suppress(*(() if all(info.is_static for info in self.inputs) else (Invalid,))):
+        try:
             self.prepare(shapes)
+        except Invalid:
+            # Converters write 1 as the usual size of any free dimension, which not every model can take.
+            if all(info.is_static for info in self.inputs):
+                raise
 
     @property
     def nbytes(self) -> int:

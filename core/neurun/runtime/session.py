@@ -16,7 +16,7 @@ from neurun.registry import Registry
 from neurun.runtime import settings
 from neurun.runtime.backends import Options
 from neurun.runtime.engine import Engine, Recipe
-from neurun.runtime.forking import Workers
+from neurun.runtime.forking import Workers, compiling
 from neurun.runtime.interface import Dimensions
 from neurun.runtime.messages import quoted
 from neurun.runtime.pinning import read_placement
@@ -66,14 +66,13 @@ class Session:
         limits = limits or Limits()
         if not isinstance(limits, Limits):
             raise InputError(f"limits must be a neurun.Limits, got {limits!r}", "write it like Limits(nodes=1000)")
-        if isinstance(model, Graph) and signature is not None:
-            raise InputError(f"there is no signature {signature!r}", "only a model file has signatures")
         recipe = Recipe(
-            model=model if isinstance(model, Graph) else ModelFile(*read_model(model), signature, limits),
+            model=model if isinstance(model, Graph) else ModelFile(*read_model(model), None, limits),
+            signature=signature,
             backends=backends,
             threads=threads,
             outputs=settings.output_names(outputs),
-            shapes=dict(shapes or {}),
+            shapes=settings.input_shapes(shapes),
             options=settings.backend_options(options),
             placement=read_placement(settings.variable("PLACEMENT") if placement is None else placement),
             executor=executor,
@@ -85,7 +84,8 @@ class Session:
 
     def _open(self, recipe: Recipe) -> None:
         try:
-            engine = Engine(recipe)
+            with compiling():
+                engine = Engine(recipe)
         except MemoryError as error:
             raise _out_of_memory(error) from None
         self._engine: Engine | None = engine

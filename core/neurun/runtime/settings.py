@@ -10,6 +10,7 @@ from typing import Literal, cast, get_args
 from neurun.errors import BackendError, InputError
 from neurun.runtime.backends import Options
 from neurun.runtime.cpus import usable_cpus
+from neurun.runtime.interface import Dimensions
 from neurun.runtime.messages import choose_from
 
 ExecutorName = Literal["linear", "dataflow"]
@@ -55,6 +56,12 @@ def output_names(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"outputs must be the names of tensors, got {given!r}", "pass None for the model's own")
     return names
+
+
+def input_shapes(given: Mapping[str, Dimensions | None] | None) -> dict[str, Dimensions | None]:
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"shapes must map inputs' names to shapes, got {given!r}", "write it like {'x': (None, 3)}")
+    return dict(given or {})
 
 
 def executor_name(given: str | None) -> ExecutorName:

@@ -49,7 +49,7 @@ def shapes_in_order(given: Tensors, infos: Sequence[TensorInfo]) -> list[Shape]:
 def _is_one_tensor(items: Sequence[Any], info: TensorInfo) -> bool:
     """For a model of one input, a list may hold that input or be it. The depth of its nesting tells."""
     depth, leaf = _first_leaf(items)
-    if hasattr(leaf, "__dlpack__") and not hasattr(leaf, "ndim"):
+    if not items or (hasattr(leaf, "__dlpack__") and not hasattr(leaf, "ndim")):
         return False
     leaf_rank: int = getattr(leaf, "ndim", 0)
     if info.signature is None:

@@ -110,6 +110,7 @@ class Scope:
         self.operands: dict[int, Operand] = dict(handles or {})
         self.entering: dict[str, Value] = {}
         self.variables: dict[str, Value] = {}
+        self._inlined_operators = len(self._subgraph.operators)
         for i in self._subgraph.inputs:
             if i not in self.operands:
                 self.operands[i] = Value(self._type(i), self._subgraph.names[i])
@@ -219,6 +220,8 @@ class Scope:
     def _call(self, operator: Operator, arguments: Sequence[Operand], *condition: Value) -> Sequence[Operand]:
         """Subgraphs are stateless, so the variables that they touch pass in and out after their tensors."""
         callees = [self._importer.called(index, arguments, self._depth) for index in operator.subgraphs]
+        self._inlined_operators += sum(callee._inlined_operators for callee in callees)
+        self._importer.limits.check("nodes", self._inlined_operators, "the number of operators with those it calls")
         touched = {name: value.type for callee in callees for name, value in callee.entering.items()}
         inputs = [x for x in arguments if isinstance(x, Value)]
         inputs += [self._read(name, type) for name, type in touched.items()]

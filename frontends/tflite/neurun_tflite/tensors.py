@@ -94,7 +94,7 @@ def _sparse_positions(tensor: Tensor, sparsity: Sparsity) -> Array:
                 raise malformed
             positions = (positions[:, None] + np.arange(extent) * stride).reshape(-1)
             continue
-        counts = np.diff(level.segments.astype(np.int64))
+        counts: Array = np.diff(level.segments.astype(np.int64))
         indices = level.indices[: level.segments[-1] if counts.size else 0].astype(np.int64)
         if counts.size != positions.size or counts.sum() != indices.size or (counts < 0).any():
             raise malformed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 
 import numpy as np
@@ -112,12 +113,12 @@ def bitcast(use: Use, x: Value) -> Value:
 @operator("FAKE_QUANT")
 def fake_quant(use: Use, x: Value) -> Value:
     """Rounds to a grid over about Min to Max, shifted so that zero lies on it."""
-    low, high, bits = use.options["Min"], use.options["Max"], use.options["NumBits"]
-    if not (-np.inf < low < high < np.inf and 2 <= bits <= 16 and x.dtype == "float32"):
+    low, high, bits = float(use.options["Min"]), float(use.options["Max"]), int(use.options["NumBits"])
+    if not (-math.inf < low < high < math.inf and 2 <= bits <= 16 and x.dtype == "float32"):
         raise Invalid(f"cannot fake-quantize {x.element} to {bits} bits from {low} to {high}")
-    steps = (1 << bits) - 1 - use.options["NarrowRange"]
+    steps = (1 << bits) - 1 - int(use.options["NarrowRange"])
     scale = (high - low) / steps
-    below_zero = min(max(np.floor(0.5 - low / scale), 0), steps)
+    below_zero = min(max(math.floor(0.5 - low / scale), 0), steps)
     lowest = -below_zero * scale
     inside = ops.Clamp(bounds=(lowest, (steps - below_zero) * scale))(x)
     return unary("floor", (inside - lowest) * (1 / scale) + 0.5) * scale + lowest

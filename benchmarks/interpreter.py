@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter as LiteRT
-from timing import machine, markdown_table, milliseconds, race
 
 import neurun
 from neurun_tflite import Interpreter
+from timing import machine, markdown_table, milliseconds, race
 
 MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 USUAL = (

@@ -16,13 +16,13 @@ from neurun.recipes.shapes import arange, concat, slice_axes, split
 class Detections(NamedTuple):
     """Best first, and filled up with zeros: float32 boxes [rows, 4], int32 classes [rows], float32 scores [rows].
 
-    `taken` [1] is the int32 number of boxes taken.
+    `count` [1] is the int32 number of boxes taken.
     """
 
     boxes: Value
     classes: Value
     scores: Value
-    taken: Value
+    count: Value  # type: ignore[assignment]  # It hides tuple.count.
 
 
 def decode_boxes(deltas: Value, anchors: Value, scales: Sequence[float]) -> Value:

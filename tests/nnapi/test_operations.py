@@ -100,6 +100,15 @@ def test_top_k_puts_the_later_of_equals_first():
     assert (values.tolist(), positions.tolist()) == ([7, 7, 5], [3, 1, 2])
 
 
+@pytest.mark.parametrize("rows", [1, 2, 5, 8, 9])
+def test_a_hash_table_finds_each_key_and_nothing_between(rows):
+    keys, lookups = np.arange(rows) * 2, np.arange(-1, 2 * rows + 1)
+    operands = [Tensor(lookups, I32), fixed(keys, I32), fixed(keys[:, None] + 100)]
+    found, hits = run(Op.HASHTABLE_LOOKUP, operands, [(F32,), (U8, (), 1)])
+    assert_array_equal(hits, np.isin(lookups, keys))
+    assert_array_equal(found[:, 0], np.where(hits, lookups + 100, 0))
+
+
 def test_any_byte_but_zero_is_true():
     model, _ = build(Op.LOGICAL_AND, [Tensor([0, 0, 0], BOOL8), fixed([1, 1, 0], BOOL8)], [(BOOL8,)])
     assert run_model(model, [bytes([2, 0, 2])])[0].view(np.uint8).tolist() == [1, 0, 0]

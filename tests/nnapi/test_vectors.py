@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -12,6 +13,7 @@ from neurun_nnapi.cts.running import build_model, run_record
 from neurun_nnapi.cts.vectors import read_vectors
 from neurun_nnapi.operations import OPERATIONS
 from tests.environment import shared_path
+from tests.nnapi.variants import with_every_constant_fed, with_every_input_constant, with_the_other_sign
 
 SHARDS = 8
 WINDOWED = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D"}
@@ -58,6 +60,15 @@ def test_acl_neon_gets_none_wrong_and_takes_the_windowed_ones(shard):
         if result.failed or (result.status is Status.DECLINED and must_be_native(vector)):
             faults.append((result.name, result.detail))
     assert faults == []
+
+
+@pytest.mark.parametrize("rewrite", [with_every_constant_fed, with_every_input_constant, with_the_other_sign])
+def test_rewritten_vectors_pass_too(rewrite):
+    # One of each operation, type and source file.
+    chosen = {(v.operation, v.dtype, v.source.split(":")[0]): v for v in vectors() if "internal" not in v.name}
+    rewritten = [replace(vector, text=json.dumps(rewrite(vector.record)).encode()) for vector in chosen.values()]
+    results = map(Subject("cpu").judge, rewritten)
+    assert [(result.name, result.detail) for result in results if result.status is not Status.PASSED] == []
 
 
 @pytest.mark.parametrize(

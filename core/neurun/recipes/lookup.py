@@ -15,13 +15,18 @@ from neurun.recipes.shapes import concat
 
 
 def hashtable_lookup(lookups: Value, keys: Value, values: Value) -> tuple[Value, Value]:
-    """The row of `values` for each of `lookups`, with stored zeros where no key matches, and the bool hits."""
+    """The row of `values` for each of `lookups`, with stored zeros where no key matches, and the bool hits.
+
+    The keys are in ascending order, and are searched by halving.
+    """
     (count,), (rows,) = lookups.type.require_axes("N"), keys.type.require_axes("K")
-    if values.shape[:1] != (rows,):
-        raise Invalid(f"{rows} keys need as many rows of values, got {values.type}")
-    matches = binary("equal", reshape(lookups, (count, 1)), keys)
-    hits = ops.Reduce(function="any", axes=(1,))(matches)
-    found = ops.Gather()(values, ops.ArgReduce(function="max")(convert(matches, "uint8")))
+    if not rows or values.shape[:1] != (rows,):
+        raise Invalid(f"expected one or more keys and as many rows of values, got {keys.type} and {values.type}")
+    places = ops.Broadcast(shape=(count,))(constant(0, "int32"))
+    for bit in reversed(range((rows - 1).bit_length())):
+        further = binary("min", places + (1 << bit), rows - 1)
+        places = ops.Select()(binary("less_equal", ops.Gather()(keys, further), lookups), further, places)
+    found, hits = ops.Gather()(values, places), binary("equal", ops.Gather()(keys, places), lookups)
     return ops.Select()(reshape(hits, (count, *[1] * (values.rank - 1))), found, constant(0, values.element)), hits
 
 

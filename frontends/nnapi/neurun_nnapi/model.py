@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from neurun import Graph, NeurunError
+from neurun.errors import Invalid
 from neurun.plugin import UnsupportedNodes
 from neurun_nnapi.codes import OperandCode, OperationCode, OperationCodeEx
 from neurun_nnapi.device import Device, backend_names
@@ -154,6 +155,8 @@ class Model:
             self.network.session(backends=backend_names(devices)).close()
         except UnsupportedNodes as error:
             declined = {re.split("[/#]", node.name)[0] for node in error.refusals}
+        except Invalid:
+            pass  # Compiling reports that, unless an execution omits the operands that do not fit.
         except NeurunError as error:
             raise coded(error) from error
         return [step.name not in declined for step in self.network.steps]

@@ -16,7 +16,7 @@ from neurun.recipes.basic import binary, convert, reshape
 from neurun.recipes.shapes import slice_axes
 
 # A loop that appends to a list would take quadratic time to flatten without a bound.
-_MOST_PARTS = 512
+_MOST_PARTS = 128
 
 _FEWEST_STEPS = 4
 

@@ -99,6 +99,8 @@ def resize(
     plan = _axes(x, chosen, _given(scales), _given(sizes), keep_aspect_ratio_policy)
     cropping = coordinates == "tf_crop_and_resize"
     if cropping and (box := _given(roi)):
+        if not all(abs(edge) < _LONGEST_AXIS for edge in box):
+            raise Invalid(f"{box} is not a region of the input")
         for axis, low, high in zip(chosen, box[: len(chosen)], box[len(chosen) :], strict=True):
             plan[axis] = plan[axis]._replace(low=low, high=high)
     if not antialias and (resized := _resize_image(x, plan, mode, coordinates, nearest_mode)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from numpy import empty
+from numpy import empty, ndarray
 
 from neurun.compiler.plan import Plan
 from neurun.errors import Invalid
@@ -49,8 +49,16 @@ class Runner:
         self._routes: Cache[Route] = Cache()
         self._recent: Route | None = None
         self._shortcut: _Shortcut | None = None
+        self._one_to_one: tuple[Slot, Slot, Execute] | None = None
 
     def run(self, inputs: Tensors, out: Tensors = None, loop_seconds: float | None = None) -> Outputs:
+        # One array in and one out is so common, and some models so small, that it is worth a path with no loop.
+        if type(inputs) is ndarray and out is None and (pair := self._one_to_one):
+            (_, shape, dtype), (name, result_shape, result_dtype), execute = pair
+            if inputs.shape == shape and inputs.dtype is dtype and inputs.flags.num & READABLE == READABLE:
+                result = empty(result_shape, result_dtype)
+                execute((inputs, result))
+                return {name: result}
         shortcut = self._shortcut
         if shortcut is None or (arrays := ready_arrays(inputs, shortcut[0], READABLE)) is None:
             return self._run_checked(inputs, out, loop_seconds)
@@ -121,7 +129,7 @@ class Runner:
         shortcut = self._shortcut
         if shortcut and [shape for _, shape, _ in shortcut[0]] == shapes:
             return shortcut
-        self._shortcut = None
+        self._shortcut = self._one_to_one = None
         if self._state_shapes is None:
             return None
         route = self._route([*shapes, *self._state_shapes])
@@ -130,6 +138,8 @@ class Runner:
         expected = [(info.name, shape, info.dtype) for info, shape in zip(self.inputs, shapes, strict=True)]
         results = [(name, *result) for name, result in zip(self._names, route.results, strict=False)]
         self._shortcut = shortcut = expected, results, route.execute
+        if len(expected) == len(results) == 1 and not self._state_names:
+            self._one_to_one = expected[0], results[0], route.execute
         return shortcut
 
     def _compute(self, arrays: Sequence[Array], targets: Outputs, clock: LoopClock) -> Outputs:
@@ -153,7 +163,7 @@ class Runner:
     def prepare(self, shapes: Tensors) -> dict[str, Shape | None]:
         given = shapes_in_order(shapes, self.inputs)
         route = self._route([*given, *(self._state[name].shape for name in self._state_names)])
-        self._shortcut = None
+        self._shortcut = self._one_to_one = None
         return {name: None if route.tail else route.results[i][0] for i, name in enumerate(self._names)}
 
     def prepare_usual(self, free_size: int | None = None) -> None:

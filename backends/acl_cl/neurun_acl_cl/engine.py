@@ -11,7 +11,6 @@ from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.driver import calling
 from neurun_acl_cl.kernels import heads
 from neurun_acl_cl.memory import DeviceMemory
-from neurun_acl_cl.programs import Program
 from neurun_acl_cl.scheduling import Launch, schedule
 from neurun_acl_cl.steps import DeviceStage
 from neurun_acl_cl.tuning import Tuner, with_progress
@@ -50,10 +49,10 @@ class Engine:
         traits = self.traits
         while True:
             launches = self._schedule(partition, traits)
-            program = Program(self._device, traits, [launch.kernel for launch in launches])
-            refused = [launch.kernel.group_size for launch in launches if not program.fits(launch.kernel)]
+            stage = DeviceStage(partition, launches, traits, self.memory)
+            refused = [kernel.group_size for kernel in stage.code.kernels if not stage.code.program.fits(kernel)]
             if not refused:
-                return DeviceStage(partition, launches, program, self.memory)
+                return stage
             traits = replace(traits, group_limit=max(refused) // 2)
 
     def _schedule(self, partition: Graph, traits: Traits) -> list[Launch]:

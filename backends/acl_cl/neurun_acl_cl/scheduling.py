@@ -15,13 +15,14 @@ from neurun_acl_cl.kernels import heads
 from neurun_acl_cl.kernels.head import Head, Target, mapped
 from neurun_acl_cl.kernels.movement import read_broadcast
 
-# Bounds the reads for one element, and with them a kernel's length and its number of arguments.
+# These bound a kernel's length and its number of arguments.
 _MOST_READS = 32
+_MOST_GROUPS = 16
 _MOST_FOLLOWERS = 4
 
 
 class Option(NamedTuple):
-    cost: float
+    cycles: float
     make: Callable[[], Kernel]
 
 
@@ -123,7 +124,7 @@ class _Scheduler:
             if feeder and self._traits.gpu:
                 job.inlined.append(feeder)
                 together = choose(self._options(job, feeder.reads))
-                if together.cost < chosen[job].cost + chosen[feeder].cost:
+                if together.cycles < chosen[job].cycles + chosen[feeder].cycles:
                     chosen[job] = together
                     del chosen[feeder]
                 else:
@@ -133,7 +134,7 @@ class _Scheduler:
             if leader in chosen and leader.output.shape == job.output.shape and len(leader.followers) < _MOST_FOLLOWERS:
                 leader.followers.append(job)
                 del chosen[job]
-        return [Launch(option.make(), job.node_names(), option.cost) for job, option in chosen.items()]
+        return [Launch(option.make(), job.node_names(), option.cycles) for job, option in chosen.items()]
 
     def _sole_producer(self, job: _Job, value: Value) -> _Job | None:
         """The job that makes `value`, if it can be inlined and has no other reader."""
@@ -144,7 +145,9 @@ class _Scheduler:
     def _inline_into(self, job: _Job) -> None:
         for value in (*job.head.streamed, *(v for v in job.operands if v.type.size == job.output.type.size)):
             producer = self._sole_producer(job, value)
-            if producer and not producer.head.candidates and job.reads + producer.reads <= _MOST_READS:
+            if not producer or producer.head.candidates:
+                continue
+            if job.reads + producer.reads <= _MOST_READS and len([*job.family(), *producer.family()]) <= _MOST_GROUPS:
                 job.inlined.append(self._jobs.pop(value))
 
     def _becomes_view(self, job: _Job) -> bool:
@@ -179,7 +182,7 @@ class _Scheduler:
         else:
             assert head.compute is not None
             candidates = [mapped(head.compute, target, job.reads)]
-        return sorted((Option(cycles, written(write)) for cycles, write in candidates), key=lambda o: o.cost)
+        return sorted((Option(cycles, written(write)) for cycles, write in candidates), key=lambda o: o.cycles)
 
 
 def best_guess(options: Sequence[Option]) -> Option:

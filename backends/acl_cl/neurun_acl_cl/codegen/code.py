@@ -6,8 +6,9 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -33,22 +34,26 @@ _SMALL_CONSTANT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class IndexCheck:
-    """Three longs in which a kernel reports a bad index: whether there was one, the index and the extent."""
+class Counters:
+    """Integers that are zero before each launch."""
 
-    node: str
-    dtype: DType = np.dtype("int64")  # noqa: RUF009
+    count: int
+    dtype: ClassVar[DType] = np.dtype("int32")
+
+    def zeros(self) -> Array:
+        return np.zeros(self.count, self.dtype)
 
 
 @dataclass(frozen=True, eq=False)
-class Counters:
-    """Ints that are zero before and after a launch."""
+class IndexCheck(Counters):
+    """Where a kernel reports a bad index: whether there was one, the index, and the extent."""
 
-    count: int
-    dtype: DType = np.dtype("int32")  # noqa: RUF009
+    count: int = field(default=3, init=False)
+    dtype: ClassVar[DType] = np.dtype("int64")
+    node: str
 
 
-Argument = Value | Packed | IndexCheck | Counters
+Argument = Value | Packed | Counters
 """A kernel's own arguments include no constant Value: each has become a Packed."""
 
 

@@ -1,0 +1,86 @@
+"""What shares a launch."""
+
+import pytest
+
+from neurun import Graph, ops, placeholder
+from neurun.conformance import Case
+from neurun.conformance.cases import layers
+from neurun.tools.profiling import profile
+from neurun_acl_cl.codegen import dialect
+from neurun_acl_cl.codegen.traits import Traits
+from neurun_acl_cl.relays import with_relays
+from neurun_acl_cl.scheduling import schedule
+from tests.acl_cl.support import check, launches_of, open_session, pretend
+
+PORTABLE_WAITING = """
+void await_count(volatile global int* counter, int wanted) { while (*counter < wanted); }
+int count_up(global int* counter) { return atomic_inc(counter); }
+"""
+
+
+def shortcut_block(draw, kind):
+    x = draw.input((1, 6, 6, 8), kind)
+    shortcut = ops.Pad(amounts=((0, 0), (0, 0), (0, 0), (0, 4)))(ops.MaxPool2D(kernel=(2, 2), stride=(2, 2))(x))
+    return [layers.binary(draw, "add", layers.conv(draw, layers.depthwise(draw, x, stride=(2, 2)), 12), shortcut)]
+
+
+def value_with_two_readers(draw, kind):
+    y = layers.conv(draw, draw.input((1, 3, 3, 4), kind), 8)
+    return [y, ops.Clamp(bounds=ops.RELU)(y)]
+
+
+def chain_of_movements(draw, kind):
+    x = draw.input((2, 3, 8), kind)
+    part = ops.Slice(start=(1, 0), size=(5, 6), step=(1, 1))(ops.Reshape(shape=(6, 8))(x))
+    return [ops.Concat(axis=0)(ops.Transpose(permutation=(1, 0))(part), draw.input((2, 5), x.element))]
+
+
+def reshaped_output(draw, kind):
+    y = layers.dense(draw, ops.Reshape(shape=(3, 8))(draw.input((2, 12), kind)), 4)
+    return [ops.Reshape(shape=(2, 6))(y)]
+
+
+@pytest.mark.parametrize("kind", ["float32", "qint8"])
+@pytest.mark.parametrize("build", [shortcut_block, value_with_two_readers, chain_of_movements, reshaped_output])
+def test_one_kernel_computes(monkeypatch, draw, build, kind):
+    pretend(monkeypatch)
+    launches = launches_of(monkeypatch)
+    check(Case(build.__name__, build(draw, kind)))
+    assert len(launches) == 1
+
+
+def test_two_outputs_that_view_one_tensor_are_both_written(draw):
+    y = layers.dense(draw, draw.input((3, 8)), 4)
+    check(Case("views", [ops.Reshape(shape=(12,))(y), ops.Reshape(shape=(2, 6))(y), ops.Reshape(shape=(4, 3))(y) + 1]))
+
+
+def test_a_long_chain_is_not_inlined_without_bound():
+    x = y = placeholder("x", (4, 4))
+    for _ in range(600):
+        y = ops.Transpose(permutation=(1, 0))(y)
+    launches = schedule(Graph([x], y), Traits(1, 64, 0))
+    assert max(len(launch.nodes) for launch in launches) < 100
+
+
+def branching_layers(draw):
+    x = layers.depthwise(draw, draw.input((1, 12, 12, 8)))
+    return layers.depthwise(draw, layers.depthwise(draw, x) + layers.depthwise(draw, x, (1, 3)))
+
+
+def test_short_kernels_share_a_launch_only_where_groups_can_wait(draw):
+    graph = Case("branches", branching_layers(draw)).graph
+    for ptx, count in [(0, 4), (61, 4), (70, 1)]:
+        traits = Traits(100, 256, 32000, ptx=ptx)
+        assert len(with_relays(schedule(graph, traits), traits)) == count
+
+
+def test_a_relay_keeps_its_members_in_order_and_is_profiled_by_member(monkeypatch, draw):
+    pretend(monkeypatch)
+    monkeypatch.setattr(Traits, "relays", True)
+    monkeypatch.setattr(dialect, "_PORTABLE", dialect._PORTABLE + PORTABLE_WAITING)
+    case = Case("branches", branching_layers(draw))
+    check(case)
+    with open_session(case.graph) as session:
+        rows = profile(session, case.inputs, runs=1).rows
+    assert len(rows) == 4
+    assert all(row.seconds > 0 for row in rows)

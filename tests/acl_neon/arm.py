@@ -25,7 +25,19 @@ class ArmPython:
         self._version = self._unpack_debian(folder / "apt")
         pins = [f"{name}=={importlib.metadata.version(name)}" for name in WHEELS]
         platform = ["--python-platform", "aarch64-manylinux_2_34", "--python-version", self._version]
-        _run(sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, *platform, "--target", self._site, *pins)
+        _run(
+            sys.executable,
+            "-m",
+            "uv",
+            "pip",
+            "install",
+            "--python",
+            sys.executable,
+            *platform,
+            "--target",
+            self._site,
+            *pins,
+        )
         # The entry points come from this file; the code itself comes from the checkout.
         metadata = self._site / "neurun-0.dist-info"
         metadata.mkdir()
@@ -47,7 +59,11 @@ class ArmPython:
 
     def run(self, cpu, *arguments):
         paths = [self._site, ROOT / "core", ROOT / "backends/cpu", ROOT / "backends/acl_neon"]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONHOME": str(self._root / "usr")}
+        environment = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(map(str, paths)),
+            "PYTHONHOME": str(self._root / "usr"),
+        }
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         environment.pop("OPENBLAS_CORETYPE", None)
         python = Path(self._root, "usr/bin", f"python{self._version}")

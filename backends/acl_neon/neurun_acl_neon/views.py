@@ -208,7 +208,8 @@ class Grid:
     def boxes(self, start: int, stop: int) -> Iterator[tuple[int, list[int]]]:
         """The start and extents of the fewest boxes that cover the positions. Extents align at the last axis."""
         while start < stop:
-            box, size = [], 1
+            box: list[int] = []
+            size = 1
             for extent in reversed(self.extents):
                 count = min((stop - start) // size, extent - start // size % extent)
                 if count:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import threading
 import weakref
 from collections.abc import Iterable
@@ -64,8 +63,6 @@ class Code:
 
 _loaded: weakref.WeakValueDictionary[tuple[str, Kernel], Code] = weakref.WeakValueDictionary()
 _loading = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
 
 
 def load(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, Code]:

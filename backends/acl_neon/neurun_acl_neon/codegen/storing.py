@@ -21,10 +21,10 @@ from neurun_acl_neon.targets import Target
 
 
 class Piece(NamedTuple):
-    """`count` results, to be stored `offset` bytes from the start. Operands are loaded only when needed."""
+    """`length` results, to be stored `offset` bytes from the start. Operands are loaded only when needed."""
 
     offset: int
-    count: int
+    length: int
     operands: Callable[[], Sequence[Reg]]
 
 
@@ -75,13 +75,13 @@ def _final_table(formula: Formula) -> tuple[Formula, Array] | None:
     source = sources[-1]
     if source is None or source < 0 or costs[-1] < 7:
         return None
-    byte = Term("operand", (), terms[source].dtype, 0)
-    zeros = (
-        Term("const", (), term.dtype, 0) if source != sources[i] and sources[i] is not None else term
-        for i, term in enumerate(terms)
-    )
-    rest = [byte if i == source else term for i, term in enumerate(zeros)]
-    return Formula(terms[: source + 1]), evaluate(Formula(tuple(rest)), every_value(byte.dtype))
+    byte, function = terms[source].dtype, list(terms)
+    for position, decider in enumerate(sources):
+        if position == source:
+            function[position] = Term("operand", (), byte, 0)
+        elif decider not in (source, None):
+            function[position] = Term("const", (), terms[position].dtype, 0)
+    return Formula(terms[: source + 1]), evaluate(Formula(tuple(function)), every_value(byte))
 
 
 def store_results(
@@ -143,9 +143,9 @@ def _store_group(b: Vectors, packed: Reg, pointer: Reg, group: Sequence[Piece], 
     """Pieces that follow one another in memory leave in one store."""
     size, first = size_of(packed.kind), 0
     for last, piece in enumerate(group):
-        if last + 1 < len(group) and piece.count == lanes and group[last + 1].offset == piece.offset + lanes * size:
+        if last + 1 < len(group) and piece.length == lanes and group[last + 1].offset == piece.offset + lanes * size:
             continue
-        count = (last - first) * lanes + piece.count
+        count = (last - first) * lanes + piece.length
         width = max(1 << (count - 1).bit_length(), lanes)
         picks = [min(first * lanes + i, packed.lanes) for i in range(width)]
         b.store(

@@ -86,21 +86,14 @@ class Vectors(Builder):
     def add(self, a: Reg, b: Reg) -> Reg:
         return self.op("fadd" if a.kind[0] == "f" else "add", a, b)
 
-    def widen(self, x: Reg, kind: str) -> Reg:
-        """An integer as a wider integer or a float."""
-        if x.kind[0] == "f" or x.kind == kind:
-            return x
-        if size_of(x.kind) < 4 or (kind == "i8" and size_of(x.kind) < 8):
-            x = self.convert("sext" if x.kind[0] == "i" else "zext", x, "i8" if kind == "i8" else "i4")
-        return self.convert("sitofp", x, kind) if kind[0] == "f" else x
-
     def multiply_add(self, arithmetic: Arithmetic, total: Reg, a: Reg, w: Reg) -> Reg:
         """Where the depth is above 1, each 32-bit lane of `a` and `w` holds that many factors."""
         bits, family = 32 * self.lanes, self.target.family
         if total.kind[0] == "f":
             return self.intrinsic("fmuladd", a, w, total)
         if arithmetic.depth == 1:
-            return self._opaque(self.op("add", total, self.op("mul", self.widen(a, "i4"), self.widen(w, "i4"))))
+            a, w = (x if x.kind == "i4" else self.convert("sext", x, "i4") for x in (a, w))
+            return self._opaque(self.op("add", total, self.op("mul", a, w)))
         a, w = self.bitcast(a, arithmetic.activation), self.bitcast(w, arithmetic.weight)
         if family == "arm":
             # Only the last factor can be one lane of a register.
@@ -112,7 +105,7 @@ class Vectors(Builder):
         return self._opaque(self.op("add", total, self.call("llvm.x86.avx2.pmadd.wd", "i4", self.lanes, a, w)))
 
     def _opaque(self, total: Reg) -> Reg:
-        """Keeps LLVM from regrouping integer sums, which would spill the accumulators."""
+        """Hides how a vector was made. Left alone, LLVM regroups integer sums and spills the accumulators."""
         constraint = {"x86": "v", "arm": "w"}.get(self.target.family)
         if constraint is None:
             return total
@@ -130,8 +123,14 @@ class Vectors(Builder):
                 part = self._shuffle_bytes(spread, control)
                 merged = self.op("or", merged, part) if index else part
             return self.bitcast(merged, "i4")
-        unused = Reg("poison", rows[0].kind, lanes)
-        joined = self.concatenate([*rows, *[unused] * (4 - len(rows))])
+        if self.target.family == "arm":
+            # As 32-bit words, each row loads straight into its lane.
+            joined = Reg("poison", "i4", 4)
+            for index, row in enumerate(rows):
+                joined = self.value(f"insertelement {joined}, {self.bitcast(row, 'i4', 0)}, i32 {index}", "i4", 4)
+            joined = self.bitcast(self._opaque(joined), "u1")
+        else:
+            joined = self.concatenate([*rows, *[Reg("poison", rows[0].kind, lanes)] * (4 - len(rows))])
         picks = [min(row, len(rows) - 1) * lanes + lane for lane in range(lanes) for row in range(4)]
         return self.bitcast(self.shuffle(joined, None, picks), "i4")
 

@@ -166,7 +166,7 @@ class _Emitter:
     def _run(self, inputs: Reg, weights: Reg, totals: Sequence[Reg]) -> Sequence[Reg]:
         b, kernel = self.b, self.kernel
         together = steps_per_load(b.target, kernel.arithmetic, kernel.fold)
-        unrolled = max(together, 28 // len(totals))
+        unrolled = max(together, min(28 // len(totals), 2 if len(totals) > 4 else 4))
         unrolled -= unrolled % together
         # A last step that is not full must not read on: a NaN there would survive its zero weight.
         turns = kernel.patch.length // (kernel.arithmetic.depth * kernel.fold) // unrolled

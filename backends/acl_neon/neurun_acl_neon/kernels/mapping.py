@@ -103,8 +103,8 @@ class Transposition(Kernel):
     kind: str
     rows: int
     columns: int
-    output_strides: tuple[int, int]
-    input_strides: tuple[int, int]
+    output_strides: tuple[int, ...]
+    input_strides: tuple[int, ...]
 
     def emit(self, b: Vectors, words: Words) -> None:
         count, output, source = words.integer(), words.pointer(), words.pointer()

@@ -76,8 +76,12 @@ class IndexedCopy(Kernel):
             given, extent = cast(b, b.read(pointer, self.index_kind, 0, axis * index_size), "i8"), self.extents[axis]
             index = b.select(b.op("icmp slt", given, 0), b.op("add", given, extent), given) if self.wrap else given
             outside = b.op("icmp uge", index, extent)
-            record = number, given, literal(extent, "i8")
-            b.when(outside, lambda: [b.write(word, fault, 8 * i) for i, word in enumerate(record)])
+
+            def record() -> None:
+                for position, word in enumerate((number, given, literal(extent, "i8"))):
+                    b.write(word, fault, 8 * position)
+
+            b.when(outside, record)
             return b.select(outside, literal(0, "i8"), index)
 
         def outer(outer_index: Index) -> None:

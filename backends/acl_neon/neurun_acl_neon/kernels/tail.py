@@ -24,11 +24,11 @@ class Access(NamedTuple):
 
 
 class Total(NamedTuple):
-    """A vector of `count` channels from one of a pixel. Where the tail is flat, they may run on into the next."""
+    """A vector of `length` channels from one of a pixel. Where the tail is flat, they may run on into the next."""
 
     pixel: int
     channel: int
-    count: int
+    length: int
     value: Reg
 
 
@@ -63,15 +63,15 @@ class Tail:
 
         def load(pointer: Reg, array: Access, total: Total) -> Reg:
             start = total.pixel * array.pixel + total.channel * array.channel
-            if total.channel + total.count <= self.channels:
+            if total.channel + total.length <= self.channels:
                 return (
-                    b.load(pointer, array.kind, start, total.count)
+                    b.load(pointer, array.kind, start, total.length)
                     if array.channel
                     else b.broadcast(pointer, array.kind, start)
                 )
-            places = (divmod(total.channel + lane, self.channels) for lane in range(total.count))
+            places = (divmod(total.channel + lane, self.channels) for lane in range(total.length))
             offsets = [(total.pixel + pixel) * array.pixel + channel * array.channel for pixel, channel in places]
-            key = pointer, start, total.count
+            key = pointer, start, total.length
             return periodic.get(key) or periodic.setdefault(key, b.load_each(pointer, array.kind, offsets, b.lanes))
 
         def operands(total: Total) -> list[Reg]:
@@ -79,7 +79,7 @@ class Tail:
 
         output = self.arrays[0]
         pieces = [
-            Piece(t.pixel * output.pixel + t.channel * output.channel, t.count, partial(operands, t)) for t in totals
+            Piece(t.pixel * output.pixel + t.channel * output.channel, t.length, partial(operands, t)) for t in totals
         ]
         store_results(b, self.formula, pointers[0], pieces, float_operands=self.float_operands)
 

@@ -54,7 +54,8 @@ class WindowKernel(Kernel):
 
     def tile_limit(self, b: Vectors) -> int:
         """Each pixel takes a register, and all of a tile's taps along a row are unrolled."""
-        return max(1, min(b.target.registers - 6 - min(self.sweep.taps, 7) // 2, 160 // self.sweep.taps))
+        spare = 16 if b.target.family == "arm" else 6  # LLVM moves more loads ahead there
+        return max(1, min(b.target.registers - spare - min(self.sweep.taps, 7) // 2, 160 // self.sweep.taps))
 
     def vector_bytes(self, b: Vectors) -> int:
         """Of the weights for one vector of channels."""
@@ -156,15 +157,15 @@ class Depthwise(WindowKernel):
 
     def accumulate(self, b: Vectors, weights: Reg, load: Loader, pixels: int, readers: Readers) -> list[Reg]:
         arithmetic, sweep, kind = self.arithmetic, self.sweep, self.arithmetic.total
-        size = b.lanes * size_of(kind)
+        size, factor_kind = b.lanes * size_of(kind), arithmetic.weight if arithmetic.depth == 1 else kind
 
         def column_vector(rows: Sequence[Reg], column: int) -> Reg:
             if not load.inside(column):
                 if arithmetic.depth == 1:
-                    return literal(self.fill, kind, b.lanes)
+                    return literal(self.fill, arithmetic.activation, b.lanes)
                 return b.bitcast(literal(self.fill, arithmetic.activation, 4 * b.lanes), "i4")
             loaded = [load(row, column) for row in rows]
-            return b.interleave_bytes(loaded) if arithmetic.depth > 1 else b.widen(loaded[0], kind)
+            return b.interleave_bytes(loaded) if arithmetic.depth > 1 else cast(b, loaded[0], arithmetic.activation)
 
         def group(index: Index, rows: Sequence[Reg], carried: Sequence[Reg]) -> list[Reg]:
             totals, taps = list(carried), b.offset(b.offset(weights, size), index, sweep.taps * self.planes * size)
@@ -175,7 +176,7 @@ class Depthwise(WindowKernel):
                 x = column_vector(rows, column)
                 for pixel, tap in reads:
                     for at in range(tap * self.planes, (tap + 1) * self.planes):
-                        factors[at] = factors.get(at) or b.load(taps, kind, at * size)
+                        factors[at] = factors.get(at) or cast(b, b.load(taps, kind, at * size), factor_kind)
                         totals[pixel] = b.multiply_add(arithmetic, totals[pixel], x, factors[at])
             return totals
 

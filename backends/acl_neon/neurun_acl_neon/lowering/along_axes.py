@@ -6,8 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from neurun import ops
-from neurun.ops.accumulation import Accumulation, accumulation
-from neurun.plugin import Declined, Group, Node
+from neurun.plugin import Accumulation, Declined, Group, Node
 from neurun_acl_neon.codegen.builder import kind_of, size_of
 from neurun_acl_neon.codegen.jit import Kernel
 from neurun_acl_neon.jobs import Invocation, Job
@@ -79,8 +78,8 @@ def reduce(op: ops.Reduce, node: Node, target: Target) -> Lower:
 def arg_reduce(op: ops.ArgReduce, node: Node, target: Target) -> Lower:
     def lower(lowering: Lowering, group: Group) -> None:
         x, axis = _gathered(lowering, group, [op.axis])
-        element = node.inputs[0].element
-        initial = accumulation(op.function, element, element, 1).initial
+        source = node.inputs[0].type
+        initial = ops.Reduce(function=op.function, axes=()).accumulation(source, source).initial
         finish = Finish(lowering, group, "i4")
         ending = finish.ending(finish.total, (node.outputs[0].type.size // axis.inner, axis.inner))
         _add_rows(

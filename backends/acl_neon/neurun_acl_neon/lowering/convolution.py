@@ -35,7 +35,7 @@ class Phase(NamedTuple):
 
     first: int
     period: int
-    count: int
+    outputs: int
     taps: tuple[int, ...]
     start: int
     spacing: int
@@ -59,7 +59,7 @@ def phases(op: ops.Conv2D | ops.TransposeConv, axis: int, taps: int, outputs: in
 def column_margins(op: ops.Conv2D | ops.TransposeConv, taps: int, width: int, outputs: int) -> tuple[int, int]:
     """How many columns the taps reach beyond the image, on the left and on the right."""
     reaching = [phase for phase in phases(op, 1, taps, outputs) if phase.taps]
-    ends = [p.start + (p.count - 1) * p.stride + (len(p.taps) - 1) * p.spacing + 1 for p in reaching]
+    ends = [p.start + (p.outputs - 1) * p.stride + (len(p.taps) - 1) * p.spacing + 1 for p in reaching]
     return max([0, *(-phase.start for phase in reaching)]), max([width, *ends]) - width
 
 
@@ -126,11 +126,11 @@ class _Convolution:
             patch = Patch(len(rows.taps), 1, 0, taps * depth, pitch * columns.stride)
         else:
             patch = Patch(len(rows.taps), taps, pitch * columns.spacing, depth, pitch * columns.stride)
-        ending = self._ending.each(lambda view: view.sliced(2, columns.first, columns.count, columns.period))
+        ending = self._ending.each(lambda view: view.sliced(2, columns.first, columns.outputs, columns.period))
         shift = shifted_weights(filters, self._arithmetic) if rows.taps and taps else 0
         channels = ending.shape[3] // groups
         multiplier = Multiplier(
-            self._target, self._arithmetic, patch, Walk(ending), columns.count, channels, input_sum_factor=-shift
+            self._target, self._arithmetic, patch, Walk(ending), columns.outputs, channels, input_sum_factor=-shift
         )
 
         def arrange(chosen: slice) -> tuple[Array, Array]:
@@ -160,7 +160,7 @@ class _Convolution:
     def _calls(self, parts: Sequence[_Part], start: int, stop: int) -> list[Invocation]:
         height, calls = self._ending.shape[1], []
         for part in parts:
-            rows, count = part.rows, part.columns.count
+            rows, count = part.rows, part.columns.outputs
             units = [unit for unit in range(start, stop) if unit % height % rows.period == rows.first]
             inputs = [self._rows(part, unit // height, unit % height // rows.period) for unit in units]
             for panel in part.panels:
@@ -179,7 +179,7 @@ class _Convolution:
             return [self._calls([self._parts[0]._replace(panels=share)], 0, batch * height) for share in shares]
 
         cycles = batch * sum(
-            p.rows.count * p.columns.count * p.multiplier.cycles_per_pixel * channels / p.multiplier.channels
+            p.rows.outputs * p.columns.outputs * p.multiplier.cycles_per_pixel * channels / p.multiplier.channels
             for p in self._parts
         )
         reach = max((len(part.rows.taps) - 1) * part.rows.spacing + 1 for part in self._parts)

@@ -127,6 +127,8 @@ def depthwise_arithmetic(target: Target, x: ElementType, filters: Filters, rows:
     bytes_only = x.dtype.itemsize == filters.element.dtype.itemsize == 1
     if bytes_only and target.byte_dot and rows > 1 and filters.centered.max() <= 254:
         return target.byte_dot
+    if bytes_only and target.family == "arm":
+        return target.short_dot
     largest = filters.largest_sum(x)
     return FLOAT if largest < _EXACT_IN_FLOAT else INT32 if bytes_only or largest < 2**31 else DOUBLE
 

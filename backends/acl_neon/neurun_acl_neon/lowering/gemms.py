@@ -116,7 +116,7 @@ class Multiplier:
                 *self._options,
             )
         arrays = self.walk.refs(pixel, pixels * tiles, panel.channel)
-        words = (tiles, panel.blocks, panel.weights, *rows, *arrays)
+        words: tuple[Ref | int, ...] = (tiles, panel.blocks, panel.weights, *rows, *arrays)
         if not kernel.fetches_ahead:
             return Invocation(kernel, words)
         steps = tiles * panel.blocks * self._problem.steps(self._tiling.fold)

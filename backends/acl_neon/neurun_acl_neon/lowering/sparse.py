@@ -63,13 +63,13 @@ def _pack(weights: Array, bias: Array, lanes: int) -> Array:
     inputs = np.argsort(weights == 0, axis=1, kind="stable")
     pairs = np.stack([(inputs * size).astype(np.int32), np.take_along_axis(weights, inputs, 1).view(np.int32)], axis=-1)
     counts, bias_bits = np.count_nonzero(weights, axis=1), bias.astype(np.float32).view(np.int32)
-    records = []
+    records: list[Array] = []
     for first in np.minimum(np.arange(0, channels, lanes), channels - lanes):
         for places in np.argsort(counts[first : first + lanes]).reshape(-1, TEAM):
             members = first + places
             steps = max(counts[members].max(), 1)
             records += [
-                [steps],
+                np.array(steps),
                 np.stack([places * size, bias_bits[members]], axis=-1),
                 pairs[members, :steps].swapaxes(0, 1),
             ]

@@ -37,7 +37,8 @@ class Problem(NamedTuple):
         target, vectors = self.target, self.vectors(channels, fold)
         registers = target.registers * 4 // size_of(self.arithmetic.total)
         if steps_per_load(target, self.arithmetic, fold) > 1:
-            return min((registers - vectors - 1) // (vectors + 1), _MOST_PIXELS)
+            # A register for each pixel's factors, and room for LLVM to load the next step's weights early.
+            return min((registers - 2 * vectors + 1) // (vectors + 1), _MOST_PIXELS) if vectors <= 4 else 0
         # One register for the pixel's factor, and one for a product where adding it is a second instruction.
         spare = 1 if self.arithmetic.total[0] == "f" or (target.byte_dot and self.arithmetic.depth > 1) else 2
         return min(max((registers - vectors - spare) // vectors, int(vectors + 2 <= registers)), _MOST_PIXELS)

@@ -44,7 +44,7 @@ def choose_tile(target: Target, op: ops.Conv2D, x: TensorType, w: TensorType, y:
 
     choices: list[tuple[float, tuple[int, int] | None]] = []
     choices.append((0.9 * product_cycles(batch * height * width, width, 1, rows * taps * depth), None))
-    for tile in itertools.product(range(1, 7), repeat=2):
+    for tile in itertools.product(range(1, 7), range(1, 7)):
         down, across = Transform(tile[0], rows), Transform(tile[1], taps)
         positions, tiles = down.size * across.size, batch * -(-height // tile[0]) * -(-width // tile[1])
         if (

@@ -74,6 +74,7 @@ def retyped(partition: Graph, target: Target) -> Graph:
     for node in partition.nodes:
         retyper.copy(node)
     outputs = [
-        retyper.form(value, value.element, value.producer and value.producer.name) for value in partition.outputs
+        retyper.form(value, value.element, value.producer.name if value.producer else None)
+        for value in partition.outputs
     ]
     return Graph(partition.inputs, outputs)

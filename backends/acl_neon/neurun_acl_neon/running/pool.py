@@ -14,6 +14,8 @@ from neurun_acl_neon.codegen import jit
 from neurun_acl_neon.kernels import dispatch
 from neurun_acl_neon.targets import runnable_targets
 
+WORKER = dispatch.Worker()
+
 # Python's own locks: portable, and usable without the GIL.
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
@@ -38,8 +40,8 @@ class Pool:
 
     def _forget_workers(self) -> None:
         self._block[:] = 0
-        self._block[dispatch.ACQUIRE_LOCK // 8] = ctypes.cast(_acquire, ctypes.c_void_p).value
-        self._block[dispatch.RELEASE_LOCK // 8] = ctypes.cast(_release, ctypes.c_void_p).value
+        for offset, function in ((dispatch.ACQUIRE_LOCK, _acquire), (dispatch.RELEASE_LOCK, _release)):
+            self._block[offset // 8] = ctypes.cast(function, ctypes.c_void_p).value or 0
         self._workers: list[threading.Thread] = []
         self._changing = threading.RLock()
 
@@ -58,14 +60,16 @@ class Pool:
                 return
             self._block[dispatch.STOP // 8] = 1
             for index, worker in enumerate(self._workers, 1):
-                _release(int(self._block[self._seat(index, dispatch.LOCK)]))
+                lock = int(self._block[self._seat(index, dispatch.LOCK)])
+                _acquire(lock, 0)  # It may be released already, and must not be released twice.
+                _release(lock)
                 worker.join()
             self._workers.clear()
             self._block[[dispatch.STOP // 8, dispatch.WORKERS // 8]] = 0
 
     def grow(self, threads: int) -> None:
         """Have workers enough for `threads`, the caller included."""
-        serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(native_address(dispatch.Worker()))
+        serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(native_address(WORKER))
         with self._changing:
             for index in range(len(self._workers) + 1, threads):
                 lock = self._block[self._seat(index, dispatch.LOCK)] or _new_lock()

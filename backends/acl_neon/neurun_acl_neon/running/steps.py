@@ -14,7 +14,7 @@ from neurun.plugin import Array, Buffers, Graph, Node, aligned_bytes
 from neurun_acl_neon.jobs import Invocation, Job
 from neurun_acl_neon.kernels import dispatch
 from neurun_acl_neon.lowering.partition import lower_partition
-from neurun_acl_neon.running.pool import POOL, native_address
+from neurun_acl_neon.running.pool import POOL, WORKER, native_address
 from neurun_acl_neon.running.scheduling import schedule
 from neurun_acl_neon.running.tables import Table
 from neurun_acl_neon.targets import Target
@@ -65,6 +65,9 @@ class _Binding:
         self._fault[:] = 0
         self._words, self._patches = table.bind(self._arena)
         run = _RUN(native_address(_RUNNER))
+        if table.threads > 1:
+            # Compiled now, while a fork has to wait, and not in the middle of a run.
+            native_address(WORKER)
         self._headers = [self._header(start, patching=not index) for index, start in enumerate(table.slices)]
         self._slices = [partial(run, ctypes.c_void_p(header.ctypes.data)) for header in self._headers]
 

@@ -45,7 +45,8 @@ class Table:
         del self._words, self._arena_words
 
     def _append_task(self, task: Task, touched: list[Buffer]) -> int:
-        words, start, in_arena = self._words, len(self._words), {}
+        words, start = self._words, len(self._words)
+        in_arena: dict[Buffer, None] = {}
         for _, (kernel, arguments, _) in task.calls:
             words += self._addresses[id(kernel)], len(arguments) + 2
             for argument in arguments:

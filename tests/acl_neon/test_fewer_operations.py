@@ -1,0 +1,68 @@
+"""Winograd and sparse products are used where they pay, and agree with the reference."""
+
+import numpy as np
+import pytest
+
+from neurun import Graph, Padding, Session, ops, placeholder
+from neurun_acl_neon.targets import runnable_targets
+from tests.acl_neon.kernels import kernels_by_cost
+
+TARGET_NAMES = [target.name for target in runnable_targets() if target.name not in ("avx512", "avx2_vnni")]
+
+
+def layer(shape, kernel, filters, kept=1.0):
+    """A convolution with a residual tail, and an input for it."""
+    rng = np.random.default_rng(0)
+    x, residual = placeholder("x", shape), placeholder("residual", (*shape[:3], filters))
+    weights = rng.standard_normal((filters, *kernel, shape[3])) * (rng.random((filters, *kernel, shape[3])) < kept)
+    weights /= np.sqrt(weights[0].size * kept)
+    y = ops.Conv2D(padding=Padding.same())(x, weights.astype("f4"), rng.standard_normal(filters, "f4"))
+    return Graph([x, residual], ops.Clamp(bounds=ops.RELU)(y + residual)), [
+        rng.standard_normal(v.shape, "f4") for v in (x, residual)
+    ]
+
+
+def kinds(graph, target):
+    return {type(kernel).__name__ for kernel in kernels_by_cost(graph, target)}
+
+
+def check(graph, inputs, target, tolerance):
+    (wanted,) = Session(graph, ["cpu"]).run(inputs).values()
+    options = {"acl_neon": {"target": target}}
+    alone, shared = (
+        Session(graph, ["acl_neon"], threads, options=options).run(inputs)["output_0"] for threads in (1, 2)
+    )
+    np.testing.assert_allclose(alone, wanted, rtol=0, atol=tolerance)
+    np.testing.assert_array_equal(shared, alone)
+
+
+@pytest.mark.parametrize("target", TARGET_NAMES)
+@pytest.mark.parametrize(
+    ("shape", "kernel", "filters"),
+    [
+        ((2, 19, 22, 33), (3, 3), 40),
+        ((1, 9, 141, 16), (3, 3), 17),
+        ((1, 1, 203, 64), (1, 5), 64),
+        ((1, 14, 14, 32), (5, 5), 32),
+    ],
+)
+def test_winograd(shape, kernel, filters, target):
+    graph, inputs = layer(shape, kernel, filters)
+    assert "SpreadTiles" in kinds(graph, target)
+    check(graph, inputs, target, 2e-5)
+
+
+def test_winograd_is_not_used_on_few_channels():
+    assert "SpreadTiles" not in kinds(layer((1, 32, 32, 15), (3, 3), 64)[0], "avx2")
+
+
+@pytest.mark.parametrize("target", TARGET_NAMES)
+@pytest.mark.parametrize(("shape", "filters"), [((1, 13, 11, 70), 50), ((2, 40, 40, 64), 129), ((1, 1, 15, 300), 96)])
+def test_sparse_weights(shape, filters, target):
+    graph, inputs = layer(shape, (1, 1), filters, kept=0.15)
+    assert "SparseProduct" in kinds(graph, target)
+    check(graph, inputs, target, 1e-5)
+
+
+def test_dense_weights_take_the_dense_product():
+    assert kinds(layer((1, 16, 16, 64), (1, 1), 64, kept=0.8)[0], "avx2") == {"Gemm"}

@@ -122,6 +122,42 @@ def loop_that_grows_a_tensor():
     return data, [[np.array(start, np.int32), VECTOR] for start in (0, 2)]
 
 
+def filling_a_list(length):
+    """A loop that stores its counter times a vector in each row, as the converter writes that."""
+
+    def rows():
+        return Tensor(shape=(length, 3), signature=(-1, 3))
+
+    def vector_of(first, second):
+        wrapped, joined = Tensor("int32", (1,)), Tensor("int32", (2,))
+        steps.append(Op("RESHAPE", [first, const([1])], [wrapped]))
+        steps.append(Op("CONCATENATION", [wrapped, const([second])], [joined], options("Concatenation")))
+        return joined
+
+    start, empty = Tensor("int32"), rows()
+    main = Subgraph([call_while([start, empty], [Tensor("int32"), rows()])], [start, empty])
+    i, following, factor, item = Tensor("int32"), Tensor("int32"), Tensor(), Tensor(shape=(1, 3))
+    before, head, tail, after = rows(), rows(), rows(), rows()
+    steps = [
+        Op("ADD", [i, const(1)], [following]),
+        Op("CAST", [i], [factor]),
+        Op("MUL", [factor, const(VECTOR[None])], [item]),
+    ]
+    head_size, tail_start = vector_of(i, -1), vector_of(following, 0)
+    steps += [
+        Op("SLICE", [before, const([0, 0]), head_size], [head]),
+        Op("SLICE", [before, tail_start, const([-1, -1])], [tail]),
+        Op("CONCATENATION", [head, item, tail], [after], options("Concatenation")),
+    ]
+    data = build(main, counting_below(length, rows()), Subgraph(steps, [i, before], [following, after]))
+    return data, [[np.array(start, np.int32), np.ones((length, 3), np.float32)] for start in (0, 2)]
+
+
+@program
+def loop_that_fills_a_list():
+    return filling_a_list(5)
+
+
 @program
 def nested_composites():
     x, middle, inner, scaled = vector(), vector(), vector(), vector()

@@ -7,6 +7,7 @@ import pytest
 
 import neurun
 from neurun.errors import InputError, LimitExceeded
+from neurun_cpu import Cpu
 from neurun_tflite.support import STRUCTURAL
 from tests.tflite import oracle, programs
 from tests.tflite.building import Subgraph, build
@@ -29,6 +30,15 @@ def test_program_agrees_with_litert_and_starts_over_after_a_reset(name, backends
             for ours, theirs in zip(session.run(inputs).values(), litert.run(inputs), strict=True):
                 oracle.assert_close(ours, theirs, 1e-6)
         session.reset()
+
+
+def test_a_loop_that_fills_a_list_is_not_compiled_for_each_step(monkeypatch):
+    claims = []
+    monkeypatch.setattr(Cpu, "claim", lambda *arguments, claim=Cpu.claim: claims.append(1) or claim(*arguments))
+    data, (inputs, _) = programs.filling_a_list(200)
+    _, filled = neurun.Session(data, ["cpu"]).run(inputs).values()
+    np.testing.assert_array_equal(filled, np.arange(200)[:, None] * VECTOR)
+    assert 0 < len(claims) < 100
 
 
 def test_signatures_have_their_own_names_and_share_variables():

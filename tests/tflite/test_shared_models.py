@@ -123,3 +123,8 @@ def test_integer_model_agrees_with_litert_operator_by_operator(path, shared):
         for reference, ours, theirs in zip(on_cpu, by_default, expected, strict=True):
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
             oracle.assert_close(ours, reference, oracle.FLOAT_ERROR)
+
+
+def test_the_shapes_of_detections_are_known_before_a_run(shared):
+    session = neurun.Session(shared / "models/ssd_mobilenet_v1_uint8.tflite", ["cpu"])
+    assert [info.shape for info in session.outputs] == [(1, 10, 4), (1, 10), (1, 10), (1,)]

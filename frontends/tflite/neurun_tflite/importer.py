@@ -11,6 +11,8 @@ import numpy as np
 from neurun import Graph, Limits, Session, State, TensorType, Value, constant, ops
 from neurun.errors import InputError, Invalid, NeurunError
 from neurun.plugin import Array, defer, unique_names
+from neurun_tflite.lists import STORE_ITEM, as_item_store
+from neurun_tflite.operators import Lowering
 from neurun_tflite.records import Model, Operator, Subgraph, Use
 from neurun_tflite.support import lowerings_for
 from neurun_tflite.tensors import contents_of, type_of
@@ -164,8 +166,10 @@ class Scope:
         self.variables[variable] = value
 
     def _apply(self, operator: Operator) -> Sequence[Operand]:
-        if (operator.name, operator.is_custom) in self._importer.lowerings:
-            return self._lower(operator)
+        if store := as_item_store(self._subgraph, operator):
+            return self._lower(store, STORE_ITEM)
+        if lowering := self._importer.lowerings.get((operator.name, operator.is_custom)):
+            return self._lower(operator, lowering)
         inputs = [self.operand(index) for index in operator.inputs if index is not None]
         match operator.name, inputs, operator.outputs:
             case "VAR_HANDLE", [], _:
@@ -185,8 +189,7 @@ class Scope:
                 return self._call(operator, inputs)
         raise Invalid("it does not take these inputs and outputs")
 
-    def _lower(self, operator: Operator) -> Sequence[Value]:
-        lowering = self._importer.lowerings[operator.name, operator.is_custom]
+    def _lower(self, operator: Operator, lowering: Lowering) -> Sequence[Value]:
         inputs = [None if index is None else self.tensor(index) for index in operator.inputs]
         lowering.check_arity(inputs, len(operator.outputs))
         name = self._subgraph.names[operator.outputs[0]]
@@ -196,7 +199,7 @@ class Scope:
             initial = self._importer.initial.setdefault(updated[-1], lowering.own_state(operator.options))
             inputs.append(self._read(updated[-1], TensorType(initial.dtype, initial.shape)))
         use = self._use(operator, [self.variables[variable].type for variable in updated])
-        results = defer(operator.name, partial(lowering, use), inputs, use.outputs, name)
+        results = defer(operator.name, partial(lowering, use), inputs, lowering.declared_types(use, inputs), name)
         self.variables.update(zip(updated, results[len(operator.outputs) :], strict=True))
         return results[: len(operator.outputs)]
 

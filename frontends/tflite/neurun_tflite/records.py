@@ -77,6 +77,10 @@ class Subgraph:
         """A distinct name for each tensor."""
         return unique_names([tensor.name for tensor in self.tensors], "tensor")
 
+    @cached_property
+    def producers(self) -> dict[int, Operator]:
+        return {index: operator for operator in self.operators for index in operator.outputs}
+
     def variable_name(self, tensor: int) -> str:
         """Distinct among all subgraphs."""
         return self.names[tensor] + (f"@{self.index}" if self.index else "")

@@ -48,7 +48,7 @@ def _count(use: Use, key: str, default: int | None = None) -> int:
     return int(count)
 
 
-@operator("TFLite_Detection_PostProcess", custom=True)
+@operator("TFLite_Detection_PostProcess", custom=True, shapes_are_missing=True)
 def detection_postprocess(use: Use, deltas: Value, scores: Value, anchors: Value) -> list[Value]:
     """Gives boxes, classes, scores and their count, all as float32, for each image of the batch."""
     classes, most = _count(use, "num_classes"), _count(use, "max_detections")

@@ -12,7 +12,7 @@ from neurun.plugin import integer_range
 from neurun.recipes import lookup, selection, shapes
 from neurun.recipes.basic import binary, convert, reshape, stored
 from neurun_tflite.operators.lowering import operator
-from neurun_tflite.operators.operands import index, integer, integers
+from neurun_tflite.operators.operands import hybrid_weights, index, integer, integers
 from neurun_tflite.records import Use
 
 _SEGMENT_REDUCTIONS: dict[str, Any] = {
@@ -36,8 +36,9 @@ def gather_nd(use: Use, x: Value, indices: Value) -> Value:
 @operator("EMBEDDING_LOOKUP")
 def embedding_lookup(use: Use, indices: Value, table: Value) -> Value:
     """A quantized table stays quantized: only the rows that are looked up become float."""
-    indices, quantization = index(indices), table.quantization
-    if quantization is None or use.output.dtype.kind != "f":
+    is_hybrid = use.output.dtype.kind == "f"
+    indices, table = index(indices), hybrid_weights(table) if is_hybrid else table
+    if (quantization := table.quantization) is None or not is_hybrid:
         return ops.Gather()(table, indices)
     if quantization.axis != 0:
         rows = ops.Gather()(table if quantization.axis is None else convert(table, "float32"), indices)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from neurun import TensorType, Value
 from neurun.errors import Invalid
@@ -22,6 +23,7 @@ class Lowering:
 
     After its outputs, `function` gives the new values of the variable tensors at the input positions `mutates`.
     `own_state` gives the initial value of a state that the file does not list: a last input, and a last result.
+    `shapes_are_missing` is for an operator whose outputs converters give no shape, which users want before a run.
     """
 
     function: Callable[..., Results]
@@ -30,6 +32,7 @@ class Lowering:
     mutates: tuple[int, ...] = ()
     allows_gaps: bool = True
     own_state: Callable[[Options], Array] | None = None
+    shapes_are_missing: bool = False
 
     def check_arity(self, inputs: Sequence[Value | None], outputs: int) -> None:
         needed = [*range(self.required if self.allows_gaps else max(self.required, len(inputs))), *self.mutates]
@@ -40,6 +43,12 @@ class Lowering:
             raise Invalid(f"it takes at most {self.accepted} inputs, not {len(inputs)}")
         if not outputs:
             raise Invalid("it has no output")
+
+    def declared_types(self, use: Use, inputs: Sequence[Value | None]) -> Sequence[TensorType]:
+        if self.shapes_are_missing and all(x and x.type.is_concrete for x in inputs):
+            with suppress(Invalid):
+                return [value.type for value in self(use, *inputs)]
+        return use.outputs
 
     def __call__(self, use: Use, *inputs: Value | None) -> list[Value]:
         results = self.function(use, *inputs)
@@ -62,23 +71,23 @@ BUILTINS: dict[str, Lowering] = {}
 CUSTOM: dict[str, Lowering] = {}
 
 
-def operator(
-    *names: str,
-    custom: bool = False,
-    mutates: tuple[int, ...] = (),
-    own_state: Callable[[Options], Array] | None = None,
-) -> Callable[[Function], Function]:
-    """Register `function(use, *inputs)`. A parameter with a default is an optional input.
+def operator(*names: str, custom: bool = False, **traits: Any) -> Callable[[Function], Function]:
+    """Register `function(use, *inputs)`, with `traits` as for Lowering. A parameter with a default is optional.
 
     A variadic function gets no omitted input unless it `mutates`: recurrent operators have many.
     """
 
     def register(function: Function) -> Function:
         code = function.__code__
-        named, variadic = code.co_argcount - (2 if own_state else 1), bool(code.co_flags & inspect.CO_VARARGS)
-        required = named - len(function.__defaults__ or ())
-        accepted, allows_gaps = None if variadic else named, not variadic or bool(mutates)
-        lowering = Lowering(function, required, accepted, mutates, allows_gaps, own_state)
+        named = code.co_argcount - (2 if "own_state" in traits else 1)
+        is_variadic = bool(code.co_flags & inspect.CO_VARARGS)
+        lowering = Lowering(
+            function,
+            required=named - len(function.__defaults__ or ()),
+            accepted=None if is_variadic else named,
+            allows_gaps=not is_variadic or "mutates" in traits,
+            **traits,
+        )
         (CUSTOM if custom else BUILTINS).update(dict.fromkeys(names, lowering))
         return function
 

@@ -79,9 +79,11 @@ def index(x: Value) -> Value:
 
 def factor_for(x: Value, weights: Value) -> Value:
     """Weights as `x` can be multiplied with them: a float input gets narrower weights widened."""
-    if x.dtype.kind != "f":
-        return weights
+    return convert(hybrid_weights(weights), x.element) if x.dtype.kind == "f" else weights
+
+
+def hybrid_weights(weights: Value) -> Value:
+    """Early dynamic-range models store symmetric int8 weights under the type uint8."""
     if weights.dtype == "uint8" and (q := weights.quantization):
-        # Early dynamic-range models store symmetric int8 weights under the type uint8.
-        weights = reinterpret(weights, ElementType("int8", Quantization(q.scales, 0, q.axis)))
-    return convert(weights, x.element)
+        return reinterpret(weights, ElementType("int8", Quantization(q.scales, 0, q.axis)))
+    return weights

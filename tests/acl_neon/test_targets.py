@@ -44,7 +44,7 @@ def test_conformance_on_arm_under_qemu(arm, cpu, target):
         cpu, "-m", "neurun", "conformance", "-b", "acl_neon", "--bit-exact", "--in-process", "--threads", "2", *filters
     )
     assert run.returncode == 0, run.stdout + run.stderr
-    assert int(run.stdout.splitlines()[-1].split()[0]) > 110
+    assert int(run.stdout.splitlines()[-1].split()[0]) > len(names) / 2
 
 
 def test_a_target_that_the_processor_lacks_is_refused():

@@ -23,7 +23,7 @@ from neurun_acl_neon.lowering.winograd import lower_winograd
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Ref
 
-_MOST_PHASES = 256
+_MOST_PHASES = 4096
 
 
 class Phase(NamedTuple):

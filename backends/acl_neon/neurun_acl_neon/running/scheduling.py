@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from neurun_acl_neon import caches
-from neurun_acl_neon.jobs import Job
+from neurun_acl_neon.jobs import Job, even_ranges
 from neurun_acl_neon.running.streaming import Stream, Task
 from neurun_acl_neon.views import FLAT_GRAIN, Buffer
 
 Phase = list[Task]
 
+# A run returns to Python about this often, so that Ctrl-C can stop it.
+CYCLES_PER_SLICE = 1e9
 # Handing work to another thread costs about this much, counting the data that must follow it.
 _CYCLES_PER_TASK = 5000
 # Rows at the edge of a thread's band are computed by its neighbour too.
@@ -106,15 +109,18 @@ class _Scheduler:
         return sum(buffer.size for buffer in written if self._last[buffer] >= cut)
 
     def phases(self, start: int, stop: int) -> list[Phase]:
-        """One phase if threads can share the chain; else it is cut where the least data crosses."""
+        """One phase, unless it is very long. A chain that threads cannot share is cut where the least data crosses."""
         chain = self._jobs[start:stop]
-        count = max(1, min(self._threads, int(sum(job.cycles for job in chain) / _CYCLES_PER_TASK)))
+        cycles = sum(job.cycles for job in chain)
+        count, rounds = max(1, min(self._threads, int(cycles / _CYCLES_PER_TASK))), 1 + int(cycles / CYCLES_PER_SLICE)
         if len(chain) == 1:
-            return [[Task([(chain[0], call) for call in calls]) for calls in chain[0].tasks(count)]]
+            parts = [Task([(chain[0], call) for call in calls]) for calls in chain[0].tasks(count * rounds)]
+            return [parts[first : first + count] for first in range(0, len(parts), count)]
         written = {buffer for job in chain for buffer in job.writes}
         stream = Stream(chain, {b for b in written if b.in_arena and self._first[b] >= start and self._last[b] < stop})
         if tasks := stream.tasks(count, _MOST_REPEATED_WORK):
-            return [tasks]
+            pieces = [[replace(t, calls=t.calls[a:b]) for a, b in even_ranges(len(t.calls), rounds)] for t in tasks]
+            return [[task for task in phase if task] for phase in itertools.zip_longest(*pieces)]
         middle = (start + stop) / 2
         cut = min(
             range(start + 1, stop), key=lambda at: self._crossing_bytes(start, at) * (1 + abs(at - middle) / len(chain))

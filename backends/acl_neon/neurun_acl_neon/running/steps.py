@@ -109,8 +109,10 @@ class NativeStep:
     def profile(self) -> list[tuple[Sequence[str], float]]:
         binding, jobs, counters = self._timed = self._timed or self._executable.timed()
         counters[:] = 0
-        start = time.perf_counter()
         binding.run_on(self._edges)
+        # The shares come from one thread, and the total from a real run.
+        start = time.perf_counter()
+        self()
         per_cycle = (time.perf_counter() - start) / max(counters[2:].sum(), 1)
         seconds: dict[tuple[str, ...], float] = {}
         for job, cycles in zip(jobs, counters[2:].tolist(), strict=True):

@@ -8,13 +8,10 @@ import numpy as np
 
 from neurun.plugin import Array, plan_memory
 from neurun_acl_neon.codegen import jit
-from neurun_acl_neon.running.scheduling import Phase
+from neurun_acl_neon.running.scheduling import CYCLES_PER_SLICE, Phase
 from neurun_acl_neon.running.streaming import Task
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import SLACK_BYTES, Buffer, Ref
-
-# A run returns to Python about this often, so that Ctrl-C can stop it.
-_CYCLES_PER_SLICE = 500e6
 
 
 class Table:
@@ -69,7 +66,7 @@ class Table:
     def _append_phases(self, phases: Sequence[Phase], starts: Sequence[Sequence[int]]) -> list[int]:
         words, slices, cycles = self._words, [8 * len(self._words)], 0.0
         for phase, tasks in zip(phases, starts, strict=True):
-            if cycles > _CYCLES_PER_SLICE:
+            if cycles > CYCLES_PER_SLICE:
                 words.append(0)
                 slices.append(8 * len(words))
                 cycles = 0

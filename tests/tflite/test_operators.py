@@ -1,11 +1,14 @@
 """Each operator against LiteRT, on generated single-operator models."""
 
+import re
 from functools import partial
 
 import pytest
 
 import neurun
-from neurun_tflite.operators import BUILTINS
+from neurun_tflite.operators import BUILTINS, CUSTOM
+from neurun_tflite.support import STRUCTURAL
+from tests.environment import ROOT
 from tests.tflite import oracle
 from tests.tflite.building import pack
 from tests.tflite.cases import all_cases
@@ -38,3 +41,8 @@ def test_operator_agrees_with_litert(name):
                     )
                 else:
                     oracle.assert_close(ours, theirs, oracle.HYBRID_ERROR if "hybrid" in form else 1e-5)
+
+
+def test_the_manual_lists_every_operator():
+    listed = set(re.findall(r"\w+", (ROOT / "docs/tflite.md").read_text()))
+    assert not {*BUILTINS, *CUSTOM, *STRUCTURAL} - listed

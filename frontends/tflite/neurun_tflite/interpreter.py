@@ -7,7 +7,6 @@ The NeurunError is the `__cause__`.
 from __future__ import annotations
 
 import enum
-import operator
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -104,13 +103,13 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copy `value`, which must have the tensor's dtype and shape."""
-        self._write(self._main, tensor_index, value)
+        _write(self._main, tensor_index, value)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
         """A copy of any tensor, intermediate ones included, as the last `invoke` left it."""
-        workspace = self._workspace(subgraph_index)
+        workspace = self._workspace(subgraph_index) if subgraph_index else self._main
         try:
-            return workspace.read(_checked(tensor_index, workspace)).copy()
+            return workspace.read(tensor_index).copy()
         except NeurunError as error:
             raise ValueError(str(error)) from error
 
@@ -157,8 +156,7 @@ class Interpreter:
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> Details:
         workspace = self._workspace(subgraph_index)
-        index = _checked(tensor_index, workspace)
-        return describe(workspace.subgraph.tensors[index], index, workspace.shape(index))
+        return describe(workspace.tensor(tensor_index), int(tensor_index), workspace.shape(tensor_index))
 
     def _get_ops_details(self) -> list[Details]:
         def dtypes(indices: Sequence[int | None]) -> list[type]:
@@ -210,15 +208,9 @@ class Interpreter:
         except NeurunError as error:
             raise RuntimeError(str(error)) from error
 
-    def _write(self, workspace: Workspace, index: int, value: ArrayLike) -> None:
-        try:
-            workspace.write(_checked(index, workspace), np.asarray(value))
-        except NeurunError as error:
-            raise ValueError(f"Cannot set tensor: {error}") from error
-
     def _view(self, index: int) -> Array:
         try:
-            memory = self._main.writable(_checked(index, self._main))
+            memory = self._main.writable(index)
         except NeurunError as error:
             raise ValueError(str(error)) from error
         # Slices of an array made on a memoryview keep that array alive, so the reference sees them too.
@@ -267,7 +259,7 @@ class SignatureRunner:
                 interpreter._resize(workspace, index, array.shape, strict=False)
         interpreter._allocate(workspace)
         for index, array in arrays.items():
-            interpreter._write(workspace, index, array)
+            _write(workspace, index, array)
         interpreter._run(workspace)
         return {name: interpreter.get_tensor(index, workspace.subgraph.index) for name, index in self._outputs.items()}
 
@@ -291,11 +283,11 @@ def _read(file: ModelFile) -> Model:
     return parse(file.data, file.limits)
 
 
-def _checked(tensor_index: int, workspace: Workspace) -> int:
-    index = operator.index(tensor_index)
-    if not 0 <= index < len(workspace.subgraph.tensors):
-        raise ValueError(f"there is no tensor {index}: the subgraph has {len(workspace.subgraph.tensors)}")
-    return index
+def _write(workspace: Workspace, index: int, value: ArrayLike) -> None:
+    try:
+        workspace.write(index, np.asarray(value))
+    except NeurunError as error:
+        raise ValueError(f"Cannot set tensor: {error}") from error
 
 
 def _views_are_held() -> RuntimeError:

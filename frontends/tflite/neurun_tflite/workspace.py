@@ -11,7 +11,7 @@ from neurun import Graph, Session
 from neurun.errors import InputError
 from neurun.plugin import Array, Shape
 from neurun_tflite.importer import Importer
-from neurun_tflite.records import Subgraph
+from neurun_tflite.records import Subgraph, Tensor
 from neurun_tflite.tensors import contents_of
 
 OpenSession = Callable[..., Session]
@@ -30,7 +30,8 @@ class Workspace:
         self._kept = [i for i in dict.fromkeys(self.subgraph.outputs) if i not in self._shapes]
         self._arrays: dict[int, Array] = {}
         self._replayed: dict[int, Array] = {}
-        self._last_inputs: list[Array] | None = None
+        # What the last run read from the inputs that have been written since.
+        self._overwritten: dict[int, Array] = {}
         self.is_allocated = self.has_run = False
         self._call: Callable[[], object] = self._bind_and_call
 
@@ -42,6 +43,11 @@ class Workspace:
     def session(self) -> Session:
         # Open shapes make each operator see what it is given, as in LiteRT, with no help for batches.
         return self._open_session(self.graph, shapes=dict.fromkeys(self.graph.input_names))
+
+    def tensor(self, index: int) -> Tensor:
+        if not 0 <= index < len(self.subgraph.tensors):
+            raise ValueError(f"there is no tensor {index}: the subgraph has {len(self.subgraph.tensors)}")
+        return self.subgraph.tensors[index]
 
     def shape(self, index: int) -> Shape:
         if index in self._shapes:
@@ -76,17 +82,15 @@ class Workspace:
         self._call, self.is_allocated = self._bind_and_call, True
 
     def run(self) -> None:
-        self._last_inputs, self.has_run = None, False
-        if self._replayed:
-            self._replayed = {}
+        self._overwritten, self._replayed, self.has_run = {}, {}, False
         self._call()
         self.has_run = True
 
     def read(self, index: int) -> Array:
         """The tensor's own memory, or a read-only copy of a variable."""
-        tensor = self.subgraph.tensors[index]
         if index in self._arrays:
             return self._arrays[index]
+        tensor = self.tensor(index)
         if tensor.data is not None and index not in self._shapes:
             return _read_only(contents_of(tensor, self._importer().limits))
         if not self.is_allocated:
@@ -106,23 +110,24 @@ class Workspace:
 
     def writable(self, index: int) -> Array:
         """Like `read`, for a caller who may change what it gets."""
-        if self.has_run and self._last_inputs is None and index in self._shapes:
-            self._last_inputs = [self._arrays[i].copy() for i in self._shapes]
-        return self.read(index)
+        array = self.read(index)
+        if self.has_run and index in self._shapes and index not in self._overwritten:
+            self._overwritten[index] = array.copy()
+        return array
 
     def write(self, index: int, value: Array) -> None:
-        if index not in self._arrays and not self.is_allocated:
-            raise InputError(f"tensor {index} is unallocated", "call allocate_tensors() first")
-        if index not in self._arrays and index not in self._variables:
-            raise InputError(f"tensor {index} is not an input, an output or a variable")
+        is_kept = index in self._arrays
+        if not is_kept and not (self.is_allocated and index in self._variables):
+            remedy = "only inputs, outputs and variables can be set" if self.is_allocated else "call allocate_tensors()"
+            raise InputError(f"tensor {index} ({self.tensor(index).name!r}) has no memory", remedy)
         array = self.writable(index)
-        if (value.shape, value.dtype.type) != (array.shape, array.dtype.type):
+        if value.shape != array.shape or (value.dtype != array.dtype and value.dtype.name != array.dtype.name):
             raise InputError(
-                f"tensor {index} ({self.subgraph.tensors[index].name!r}) is {array.dtype}{list(array.shape)}, "
+                f"tensor {index} ({self.tensor(index).name!r}) is {array.dtype}{list(array.shape)}, "
                 f"but got {value.dtype}{list(value.shape)}",
                 "convert the array with astype()" if value.shape == array.shape else "see resize_tensor_input()",
             )
-        if index in self._arrays:
+        if is_kept:
             array[...] = value
         else:
             self._change_state({self._variables[index]: value})
@@ -178,7 +183,7 @@ class Workspace:
     def _replay(self, outputs: list[int]) -> dict[int, Array]:
         state = self.session.state
         state.update(state.previous())
-        return self._compute(self._last_inputs or self._inputs(), outputs)
+        return self._compute([self._overwritten.get(i, self._arrays[i]) for i in self._shapes], outputs)
 
 
 def _read_only(array: Array) -> Array:

@@ -1,5 +1,5 @@
 from tests.tflite.building import const, fed, options
-from tests.tflite.cases.case import BYTES, FLOAT, QUANTIZED, SIGNED, Case, bias, ints, noise, weights, x
+from tests.tflite.cases.case import BYTES, FLOAT, QUANTIZED, SIGNED, Case, bias, ints, noise, weights, whole, x
 from tests.tflite.oracle import OPTIMIZED, XNNPACK
 
 SAME, VALID = 0, 1
@@ -79,6 +79,10 @@ def images():
         for padding, stride, _, activation in WINDOWS:
             table = window("Pool2D", padding, stride, None, activation, filterHeight=3, filterWidth=2)
             yield Case(name, [x(2, 8, 7, 5)], table, forms=forms, scales="shared")
+    pixels = whole(1, 4, 6, 2, dtype="uint8", high=255)
+    for name in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
+        yield Case(name, [pixels], window("Pool2D", VALID, (1, 2), None, 0, filterHeight=3, filterWidth=1))
+    yield Case("RESIZE_BILINEAR", [pixels, ints(12, 2)], options("ResizeBilinear"))
     for size in ((10, 9), (3, 2), (1, 14)):
         for aligned, centered in ((False, False), (True, False), (False, True), (True, True)):
             inputs, flags = [x(2, 5, 6, 3), ints(*size)], {"alignCorners": aligned, "halfPixelCenters": centered}

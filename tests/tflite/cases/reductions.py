@@ -15,7 +15,7 @@ def cases():
                 yield Case(name, [whole(2, 3, 4, 5, dtype=dtype), ints(*axes)], table)
         yield Case("REDUCE_PROD", [x(2, 1, 2, 3, low=0.5, high=1.5), ints(*axes)], table, forms=SIGNED)
         yield Case("REDUCE_PROD", [whole(2, 1, 2, 3, low=1, high=4), ints(*axes)], table)
-        for name in ("REDUCE_ANY", "REDUCE_ALL"):
+        for name in ("REDUCE_ANY", "REDUCE_ALL", "REDUCE_MAX", "REDUCE_MIN"):
             yield Case(name, [x(2, 3, 1, 2, dtype="bool"), ints(*axes)], table)
     yield Case("SUM", [x(3, 4), fed(1)], options("Reducer"))
     yield Case("SUM", [x(3, 0), const(1)], options("Reducer"))

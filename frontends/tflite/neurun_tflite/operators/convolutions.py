@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from neurun import Value, constant, ops
+from neurun import Value, constant, ops, quantized
 from neurun.errors import Invalid
 from neurun.plugin import Array
 from neurun.recipes import volumes
-from neurun.recipes.basic import transpose
+from neurun.recipes.basic import reinterpret, transpose
 from neurun_tflite.operators.lowering import operator
 from neurun_tflite.operators.operands import fused_clamp, integers, padding
 from neurun_tflite.operators.products import product, product_inputs
@@ -82,9 +82,16 @@ def conv_3d_transpose(use: Use, shape: Value, weights: Value, x: Value, bias: Va
     )
 
 
+def _scaled(x: Value) -> Value:
+    """Raw pixels have no scale, but are pooled and interpolated like quantized numbers."""
+    return reinterpret(x, quantized(x.dtype, 1.0)) if x.dtype.kind in "iu" and not x.quantization else x
+
+
 @operator(*_POOLS)
 def pool_2d(use: Use, x: Value) -> Value:
-    return _POOLS[use.name](kernel=(use.options["FilterHeight"], use.options["FilterWidth"]), **_window(use))(x)
+    return _POOLS[use.name](kernel=(use.options["FilterHeight"], use.options["FilterWidth"]), **_window(use))(
+        _scaled(x)
+    )
 
 
 def _resize(use: Use, size: Value, **parameters: Any) -> ops.Resize:
@@ -100,7 +107,7 @@ def _resize(use: Use, size: Value, **parameters: Any) -> ops.Resize:
 def resize_bilinear(use: Use, x: Value, size: Value) -> Value:
     if use.options["AlignCorners"] and use.options["HalfPixelCenters"]:
         raise Invalid("align_corners and half_pixel_centers exclude each other")
-    return _resize(use, size, mode="bilinear")(x)
+    return _resize(use, size, mode="bilinear")(_scaled(x))
 
 
 @operator("RESIZE_NEAREST_NEIGHBOR")

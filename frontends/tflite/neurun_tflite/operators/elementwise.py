@@ -33,6 +33,8 @@ _BINARY: dict[str, BinaryFunction] = {
     "STABLEHLO_AND": "and", "STABLEHLO_SHIFT_LEFT": "shift_left",
 }  # fmt: skip
 _ON_BOOLS: dict[BinaryFunction, BinaryFunction] = {"mul": "and", "min": "and", "add": "or", "max": "or"}
+# The core computes the other quantized functions by a table, which 16-bit inputs would make too large.
+_ON_WIDE_STEPS = frozenset({"add", "sub", "mul", "div", "min", "max", "prelu", "squared_difference"})
 _CLAMPS = {"RELU": ops.RELU, "RELU6": ops.RELU6, "RELU_N1_TO_1": ops.RELU1, "RELU_0_TO_1": (0.0, 1.0)}
 
 
@@ -53,8 +55,8 @@ def binary_function(use: Use, a: Value, b: Value) -> Value:
         return complex_arithmetic(function, a, b)
     if a.dtype == bool:
         function = _ON_BOOLS.get(function, function)
-    if a.quantization and a.dtype.itemsize > 1 and not use.requantized:
-        a, b = real(a), real(b)
+    if a.quantization and a.dtype.itemsize > 1 and function not in _ON_WIDE_STEPS:
+        return ops.Binary(function=function, clamp=fused_clamp(use))(real(a), real(b))
     return ops.Binary(function=function, clamp=fused_clamp(use), output=use.requantized)(a, b)
 
 

@@ -15,13 +15,15 @@ _REDUCTIONS: dict[str, Any] = {
     "MEAN": "mean", "SUM": "sum", "REDUCE_PROD": "prod", "REDUCE_MAX": "max", "REDUCE_MIN": "min",
     "REDUCE_ANY": "any", "REDUCE_ALL": "all",
 }  # fmt: skip
+_ON_BOOLS = {"max": "any", "sum": "any", "min": "all", "prod": "all"}
 
 
 @operator(*_REDUCTIONS)
 def reduce(use: Use, x: Value, axes: Value) -> Value:
     x = real(x) if use.name == "REDUCE_PROD" else x
+    function = _REDUCTIONS[use.name]
     return ops.Reduce(
-        function=_REDUCTIONS[use.name],
+        function=_ON_BOOLS.get(function, function) if x.dtype == bool else function,
         axes=integers(axes) if x.rank else (),
         keep_dims=use.options["KeepDims"],
         output=use.requantized if x.quantization else None,

@@ -13,7 +13,7 @@ from neurun.recipes import shapes
 from neurun.recipes.basic import binary, convert, reshape, transpose
 from neurun.recipes.selection import scatter_inside
 from neurun_tflite.operators.lowering import operator
-from neurun_tflite.operators.operands import choice, index, integers, listed, number
+from neurun_tflite.operators.operands import choice, index, integers, listed, number, real
 from neurun_tflite.records import Use
 
 _BODIES: dict[tuple[str, ...], Any] = {
@@ -63,6 +63,7 @@ def pad(use: Use, x: Value, value: Value) -> Value:
 
 def _reduce_windows(x: Value, initial: Value, combine: Any, *geometry: Sequence[int]) -> Value:
     """One axis after another. `geometry` is the sizes, strides and dilations."""
+    x, initial = real(x), real(initial)
     for axis, (size, stride, dilation) in enumerate(zip(*geometry, strict=True)):
         if (size, stride) != (1, 1):
             patches = shapes.windows(x, axis, size, stride, dilation)

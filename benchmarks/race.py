@@ -20,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 
-import neurun
+import neurun.tools
 import peers
 import race_report
 from timing import machine, race
@@ -72,23 +72,10 @@ def choose_models(arguments: argparse.Namespace) -> list[Path]:
     return [model for model in found if set_of(model) in arguments.sets]
 
 
-def random_input(shape: tuple[int, ...], dtype: np.dtype, generator: np.random.Generator) -> np.ndarray:
-    if dtype.kind == "f":
-        return generator.uniform(-1, 1, shape).astype(dtype)
-    if dtype.kind in "iu" and dtype.itemsize <= 2:
-        return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-    return np.ones(shape, dtype)  # Wider integers are usually indices or lengths.
-
-
 def random_inputs(model: Path, batch: int = 1) -> list[np.ndarray]:
-    generator = np.random.default_rng(0)
-    inputs = []
-    for info in neurun.Session(model, ["cpu"]).inputs:
-        shape = [1 if size is None else size for size in info.shape]
-        if shape:
-            shape[0] *= batch
-        inputs.append(random_input(tuple(shape), info.dtype, generator))
-    return inputs
+    session = neurun.Session(model, ["cpu"])
+    shapes = {info.name: (batch * info.shape[0], *info.shape[1:]) for info in session.inputs if info.shape}
+    return list(neurun.tools.random_inputs(session, shapes).values())
 
 
 def with_batch(model: Path, batch: int, folder: Path) -> Path:

@@ -46,7 +46,6 @@ def test_without_a_fallback_all_refusals_are_listed_at_once():
         ("stem=cpu, right#2 = cpu", {"stem", "right#2"}),
         ({"Conv2D": "cpu"}, set()),
     ],
-    ids=str,
 )
 def test_pins_by_node_and_by_type(placement, on_cpu):
     session = Session(two_branches(), placement=placement)

@@ -99,10 +99,9 @@ def _numbers(option: str, text: str | None) -> tuple[float, ...] | None:
 
 
 def _run_once(task: Task, sources: Sequence[str], output: Path | None, json: bool) -> None:
-    if output:
-        _check_destination(output, task, sources)
     outputs, report = task.run(sources)
     if output:
+        _check_destination(output, task, sources)
         write_whole(output, npy_bytes(*outputs.values()) if output.suffix == ".npy" else npz_bytes(outputs))
     if json:
         print_json(report)

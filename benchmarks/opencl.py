@@ -213,7 +213,7 @@ def main() -> int:
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         list(pool.map(compile_only, [*makers, *(partial(Path, path) for path in paths)]))
 
-    columns = {"kernels": lambda r: len(r["profile"]), "error": lambda r: f"{r['error']:.0e}"}
+    columns = {"launches": lambda r: len(r["profile"]), "error": lambda r: f"{r['error']:.0e}"}
     if raced := [beside_torch(name, batch, arguments) for name, batch in races]:
         report(raced, {"speed-up": lambda r: f"{r['times']['PyTorch'] / r['times']['ours']:.2f}x", **columns})
     if timed := [alone(path, arguments) for path in paths]:

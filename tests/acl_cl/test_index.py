@@ -6,9 +6,7 @@ import pytest
 from neurun_acl_cl.codegen.index import Index
 
 RANGES = {"a": (0, 6), "b": (0, 3), "c": (-2, 2)}
-POINTS = [
-    dict(zip(RANGES, point, strict=True)) for point in itertools.product(*(range(a, b + 1) for a, b in RANGES.values()))
-]
+POINTS = [{"a": a, "b": b, "c": c} for a, b, c in itertools.product(*(range(i, j + 1) for i, j in RANGES.values()))]
 
 
 def evaluate(index, point):

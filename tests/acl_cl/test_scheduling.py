@@ -5,17 +5,9 @@ import pytest
 from neurun import Graph, ops, placeholder
 from neurun.conformance import Case
 from neurun.conformance.cases import layers
-from neurun.tools.profiling import profile
-from neurun_acl_cl.codegen import dialect
 from neurun_acl_cl.codegen.traits import Traits
-from neurun_acl_cl.relays import with_relays
 from neurun_acl_cl.scheduling import schedule
-from tests.acl_cl.support import check, launches_of, open_session, pretend
-
-PORTABLE_WAITING = """
-void await_count(volatile global int* counter, int wanted) { while (*counter < wanted); }
-int count_up(global int* counter) { return atomic_inc(counter); }
-"""
+from tests.acl_cl.support import check, launches_of, pretend
 
 
 def shortcut_block(draw, kind):
@@ -60,27 +52,3 @@ def test_a_long_chain_is_not_inlined_without_bound():
         y = ops.Transpose(permutation=(1, 0))(y)
     launches = schedule(Graph([x], y), Traits(1, 64, 0))
     assert max(len(launch.nodes) for launch in launches) < 100
-
-
-def branching_layers(draw):
-    x = layers.depthwise(draw, draw.input((1, 12, 12, 8)))
-    return layers.depthwise(draw, layers.depthwise(draw, x) + layers.depthwise(draw, x, (1, 3)))
-
-
-def test_short_kernels_share_a_launch_only_where_groups_can_wait(draw):
-    graph = Case("branches", branching_layers(draw)).graph
-    for ptx, count in [(0, 4), (61, 4), (70, 1)]:
-        traits = Traits(100, 256, 32000, ptx=ptx)
-        assert len(with_relays(schedule(graph, traits), traits)) == count
-
-
-def test_a_relay_keeps_its_members_in_order_and_is_profiled_by_member(monkeypatch, draw):
-    pretend(monkeypatch)
-    monkeypatch.setattr(Traits, "relays", True)
-    monkeypatch.setattr(dialect, "_PORTABLE", dialect._PORTABLE + PORTABLE_WAITING)
-    case = Case("branches", branching_layers(draw))
-    check(case)
-    with open_session(case.graph) as session:
-        rows = profile(session, case.inputs, runs=1).rows
-    assert len(rows) == 4
-    assert all(row.seconds > 0 for row in rows)

@@ -50,7 +50,7 @@ class Engine:
         while True:
             launches = self._schedule(partition, traits)
             stage = DeviceStage(partition, launches, traits, self.memory)
-            refused = [kernel.group_size for kernel in stage.code.kernels if not stage.code.program.fits(kernel)]
+            refused = [kernel.group_size for kernel in stage.kernels if not stage.program.fits(kernel)]
             if not refused:
                 return stage
             traits = replace(traits, group_limit=max(refused) // 2)

@@ -22,7 +22,8 @@ _MOST_FOLLOWERS = 4
 
 
 class Option(NamedTuple):
-    cycles: float
+    cost: float
+    """Estimated cycles, or measured seconds."""
     make: Callable[[], Kernel]
 
 
@@ -36,7 +37,6 @@ Tracker = Callable[[Sequence[Any]], Iterable[Any]]
 class Launch(NamedTuple):
     kernel: Kernel
     nodes: tuple[str, ...]
-    cycles: float
 
 
 @dataclass(eq=False)
@@ -124,7 +124,7 @@ class _Scheduler:
             if feeder and self._traits.gpu:
                 job.inlined.append(feeder)
                 together = choose(self._options(job, feeder.reads))
-                if together.cycles < chosen[job].cycles + chosen[feeder].cycles:
+                if together.cost < chosen[job].cost + chosen[feeder].cost:
                     chosen[job] = together
                     del chosen[feeder]
                 else:
@@ -134,7 +134,7 @@ class _Scheduler:
             if leader in chosen and leader.output.shape == job.output.shape and len(leader.followers) < _MOST_FOLLOWERS:
                 leader.followers.append(job)
                 del chosen[job]
-        return [Launch(option.make(), job.node_names(), option.cycles) for job, option in chosen.items()]
+        return [Launch(option.make(), job.node_names()) for job, option in chosen.items()]
 
     def _sole_producer(self, job: _Job, value: Value) -> _Job | None:
         """The job that makes `value`, if it can be inlined and has no other reader."""
@@ -182,7 +182,7 @@ class _Scheduler:
         else:
             assert head.compute is not None
             candidates = [mapped(head.compute, target, job.reads)]
-        return sorted((Option(cycles, written(write)) for cycles, write in candidates), key=lambda o: o.cycles)
+        return sorted((Option(cycles, written(write)) for cycles, write in candidates), key=lambda o: o.cost)
 
 
 def best_guess(options: Sequence[Option]) -> Option:

@@ -8,18 +8,16 @@ from functools import cache
 import numpy as np
 import pyopencl as cl
 
-from neurun_acl_cl.codegen.code import Counters, Kernel
+from neurun_acl_cl.codegen.code import Kernel
 from neurun_acl_cl.devices import context_of, is_gpu, traits_of
 from neurun_acl_cl.driver import calling
 from neurun_acl_cl.memory import DeviceMemory
 from neurun_acl_cl.programs import Program
 
-# It takes a GPU longer than the host takes to queue a launch.
-_DELAY_COUNT = Counters(1)
+# Takes a GPU longer than the host takes to queue `count` launches.
 _DELAY = Kernel(
-    "float y = *x; for (int i = 0; i < 8000 * *x; i++) y = mad(y, y, y); *x = as_int(y);",
-    arguments={_DELAY_COUNT: "x"},
-    written={_DELAY_COUNT},
+    "(global int* count) { float y = *count; for (int i = 8000 * *count; i; i--) y = mad(y, y, y); *count = y > 0; }",
+    arguments=(),
     groups=1,
     group_size=1,
 )
@@ -38,8 +36,8 @@ def time_each(kernels: Sequence[tuple[cl.Kernel, Kernel]], memory: DeviceMemory)
         memory.queue.finish()
         if is_gpu(memory.device):
             # Unless it is held up, a GPU waits for the host, and a short kernel's time is mostly that wait.
-            number = memory.filled(np.array([len(kernels)], np.int32))
-            delay = program.bind(_DELAY, {_DELAY_COUNT: number})
+            delay, count = program.bind(_DELAY, {}), memory.filled(np.array([len(kernels)], np.int32))
+            delay.set_arg(0, count)
             cl.enqueue_nd_range_kernel(queue, delay, (1,), (1,))
         events = [
             cl.enqueue_nd_range_kernel(queue, bound, (kernel.groups * kernel.group_size,), (kernel.group_size,))

@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from neurun.plugin import DiskCache, Value
-from neurun_acl_cl.codegen.code import Argument, Counters, Kernel
+from neurun_acl_cl.codegen.code import Argument, IndexCheck, Kernel
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.devices import identity
 from neurun_acl_cl.memory import DeviceMemory
@@ -31,7 +31,7 @@ class Tuner:
         self._choices: dict[str, bytes] = {}
 
     def choose(self, options: Sequence[Option]) -> Option:
-        costs = [round(option.cycles) for option in options]
+        costs = [round(option.cost) for option in options]
         key = repr(("choice", identity(self._memory.device), self._traits, costs, options[0].make().source))
         choice = self._choices.get(key) or self._disk.get(key)
         if choice is None:
@@ -40,7 +40,7 @@ class Tuner:
             self._disk.put(key, choice)
         self._choices[key] = choice
         position, seconds = json.loads(choice)
-        return Option(seconds * self._memory.device.max_clock_frequency * 1e6, options[position].make)
+        return Option(seconds, options[position].make)
 
     def time(self, kernels: Sequence[Kernel]) -> list[float]:
         program = Program(self._memory.device, self._traits, kernels, keep=False)
@@ -54,8 +54,8 @@ class Tuner:
         return [seconds(kernel) if program.fits(kernel) else math.inf for kernel in kernels]
 
     def _buffer(self, argument: Argument) -> cl.Buffer:
-        if isinstance(argument, Counters):
-            return self._memory.filled(argument.zeros())
+        if isinstance(argument, IndexCheck):
+            return self._memory.filled(argument.blank())
         if isinstance(argument, Value):
             return self._memory.filled(np.ones(argument.type.size, argument.dtype))
         return self._memory.resident(argument).buffer

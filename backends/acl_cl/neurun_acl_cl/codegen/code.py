@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -29,54 +28,31 @@ Compute = Callable[["Code", Index, int], Lanes]
 
 GROUP_SIZE = 128
 _LONGEST_INDEX = 160
-_LOCAL_ALIGNMENT = 32
 _SMALL_CONSTANT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Counters:
-    """Integers that are zero before each launch."""
-
-    count: int
-    dtype: ClassVar[DType] = np.dtype("int32")
-
-    def zeros(self) -> Array:
-        return np.zeros(self.count, self.dtype)
-
-
-@dataclass(frozen=True, eq=False)
-class IndexCheck(Counters):
+class IndexCheck:
     """Where a kernel reports a bad index: whether there was one, the index, and the extent."""
 
-    count: int = field(default=3, init=False)
-    dtype: ClassVar[DType] = np.dtype("int64")
     node: str
+    dtype: ClassVar[DType] = np.dtype("int64")
+
+    def blank(self) -> Array:
+        return np.zeros(3, self.dtype)
 
 
-Argument = Value | Packed | Counters
-"""A kernel's own arguments include no constant Value: each has become a Packed."""
+Argument = Value | Packed | IndexCheck
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    body: str
-    """It may use `group` and `item`, its arguments by their names, and `local_bytes` at `scratch`."""
-    arguments: Mapping[Argument, str]
-    written: Collection[Argument]
+    source: str
+    """From the parameters on. It lacks a name, so that equal kernels have equal text."""
+    arguments: tuple[Argument, ...]
+    """None is a constant Value: each has become a Packed."""
     groups: int
     group_size: int
-    local_bytes: int = 0
-
-    def pointer_type(self, argument: Argument) -> str:
-        return f"global {'' if argument in self.written else 'const '}{c_type(argument.dtype)}*"
-
-    @cached_property
-    def source(self) -> str:
-        """From the parameters on. It lacks a name, so that equal kernels have equal text."""
-        parameters = (f"{self.pointer_type(argument)} restrict {name}" for argument, name in self.arguments.items())
-        scratch = f"  local uint4 scratch[{self.local_bytes // 16}] __attribute__((aligned({_LOCAL_ALIGNMENT})));\n"
-        numbers = "  const int group = get_group_id(0), item = get_local_id(0);\n"
-        return f"({', '.join(parameters)}) {{\n{scratch if self.local_bytes else ''}{numbers}{self.body}}}\n"
 
 
 class Code:
@@ -85,7 +61,7 @@ class Code:
     def __init__(self, traits: Traits, views: Mapping[Value, Value], inlined: Mapping[Value, Compute]) -> None:
         self.traits, self._views, self._inlined = traits, dict(views), inlined
         self._lines: list[str] = []
-        self._local_bytes = 0
+        self._declarations = ["  const int group = get_group_id(0), item = get_local_id(0);"]
         self._arguments: dict[Argument, str] = {}
         self._written: set[Argument] = set()
         self._tables: dict[tuple[DType, bytes], Value] = {}
@@ -113,15 +89,18 @@ class Code:
         self._open_blocks.close()
         named = {_as_argument(source): name for source, name in self._arguments.items()}
         small = [a for a in named if isinstance(a, Packed) and a.nbytes <= _SMALL_CONSTANT_BYTES]
-        pointers = []
         if len(small) > 1:
             together, offsets = bundle(small)
             named[together] = "constants"
             for part, offset in zip(small, offsets, strict=True):
                 pointer = f"global const {c_type(part.dtype)}*"
-                pointers.append(f"  {pointer} {named.pop(part)} = ({pointer})(constants + {offset});")
-        body = "".join(f"{line}\n" for line in (*pointers, *self._lines))
-        return Kernel(body, named, self._written, self._groups, self._group_size, self._local_bytes)
+                self._declarations.append(f"  {pointer} {named.pop(part)} = ({pointer})(constants + {offset});")
+        parameters = (
+            f"global {'' if argument in self._written else 'const '}{c_type(argument.dtype)}* restrict {name}"
+            for argument, name in named.items()
+        )
+        source = "\n".join([f"({', '.join(parameters)}) {{", *self._declarations, *self._lines, "}\n"])
+        return Kernel(source, tuple(named), self._groups, self._group_size)
 
     def line(self, text: str) -> None:
         self._lines.append("  " * self._depth + text)
@@ -141,11 +120,9 @@ class Code:
         self.line(" ".join(f"{variable} = {lane};" for variable, lane in zip(variables, lanes, strict=True)))
 
     def local_array(self, type_name: str, size: int) -> str:
-        """An array of `size` bytes in local memory."""
-        pointer = f"local {type_name}*"
-        array = self.let(pointer, f"({pointer})(scratch + {self._local_bytes // 16})")
-        self._local_bytes += ceil_div(size, _LOCAL_ALIGNMENT) * _LOCAL_ALIGNMENT
-        return array
+        name = self.name("shared")
+        self._declarations.append(f"  local {type_name} {name}[{size}];")
+        return name
 
     def barrier(self) -> None:
         self.line("barrier(CLK_LOCAL_MEM_FENCE);")

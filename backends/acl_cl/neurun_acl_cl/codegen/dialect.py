@@ -66,21 +66,6 @@ MMA(uchar, "u8")
 float float_min(float a, float b) { return a < b || a != a ? a : b; }
 float float_max(float a, float b) { return a > b || a != a ? a : b; }
 #endif
-#if PTX >= 70
-void await_count(global int* counter, int wanted) {
-    int seen;
-    do {
-        asm volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
-        if (wanted - seen > 300) asm volatile("nanosleep.u32 500;");
-    } while (seen < wanted);
-    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
-}
-int count_up(global int* counter) {
-    int before;
-    asm volatile("atom.release.gpu.global.add.s32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
-    return before;
-}
-#endif
 """
 
 

@@ -16,8 +16,3 @@ class Traits:
     """Whether sums of float products are computed in float16."""
     ptx: int = 0
     """An NVIDIA device's compute capability, such as 90; code may then hold inline PTX."""
-
-    @property
-    def relays(self) -> bool:
-        """Whether a work-group that has started keeps running while another waits for it."""
-        return self.ptx >= 70

@@ -47,7 +47,7 @@ class Gemm:
         self.totals = [[code.let(self.vector, "0") for _ in self.columns] for _ in self.rows]
         self.row_totals = [code.let(words.type, "0") for _ in self.rows]
         size = t.local_vectors(self.steps)
-        self.scratch = code.local_array(self.vector, int(size) * 4 * words.dtype.itemsize) if size else ""
+        self.scratch = code.local_array(self.vector, size) if size else ""
 
     def write(self) -> None:
         if self.tiling.staged:

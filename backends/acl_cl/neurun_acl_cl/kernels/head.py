@@ -81,12 +81,8 @@ def streaming_cycles(target: Target, items: int, reads: int, products: int = 0) 
 
 
 def only(write: Callable[[Code, Target], None], **head: Any) -> Head:
-    """An operation with a single kernel of its own, whose time is mostly that of moving its tensors."""
-
-    def candidates(target: Target) -> list[Candidate]:
-        return [Candidate(streaming_cycles(target, 0, 0), lambda code: write(code, target))]
-
-    return Head(candidates=candidates, **head)
+    """An operation with a single kernel of its own, whose time is never weighed against another's."""
+    return Head(candidates=lambda target: [Candidate(0, lambda code: write(code, target))], **head)
 
 
 def window_position(op: ops.Windowed, output: Sequence[Index], tap: Sequence[Index]) -> tuple[Index, Index]:

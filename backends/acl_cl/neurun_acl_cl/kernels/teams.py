@@ -71,7 +71,7 @@ class Team:
         if self._size == 1:
             return lanes
         code = self._code
-        arrays = [code.local_array(c_type(dtype), (self._item.high + 1) * dtype.itemsize) for dtype in dtypes]
+        arrays = [code.local_array(c_type(dtype), self._item.high + 1) for dtype in dtypes]
         own = [f"{array}[{self._item}]" for array in arrays]
         code.assign(own, lanes)
         code.barrier()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from neurun.compiler.validator import Rule
     from neurun.conformance import Case, Check
     from neurun.loading import Loader
+    from neurun.registry import Registry
 
 INTERFACE_VERSION = 1
 
@@ -49,8 +50,8 @@ class Hooks(Protocol):
         """Graph passes."""
 
     @hookspec
-    def neurun_loaders(self) -> Sequence[Loader]:
-        """Model formats."""
+    def neurun_loaders(self, registry: Registry) -> Sequence[Loader]:
+        """Model formats. A loader may keep `registry`, to see later what other plugins offer."""
 
     @hookspec
     def neurun_tflite_operators(self) -> Mapping[str, CustomOperator]:

@@ -53,8 +53,8 @@ class Registry:
         """Take all that a module or object offers, or raise and take nothing."""
         hooks = _hooks_of(plugin)
 
-        def offered(hook: str) -> Any:
-            return next(iter(getattr(hooks, f"neurun_{hook}")()), ())
+        def offered(hook: str, **arguments: object) -> Any:
+            return next(iter(getattr(hooks, f"neurun_{hook}")(**arguments)), ())
 
         backends, operations = _subclasses(offered("backends"), Backend), _subclasses(offered("operations"), Operation)
         rules, rewrites = list(offered("rules")), list(offered("rewrites"))
@@ -63,7 +63,7 @@ class Registry:
         self.backends, self.operations, self.loaders, self.tflite_operators, self.commands, self.vector_readers = (
             _extended(self.backends, [(backend.name, backend) for backend in backends]),
             _extended(self.operations, [(kind.__name__, kind) for kind in operations]),
-            _extended(self.loaders, [(loader.name, loader) for loader in offered("loaders")]),
+            _extended(self.loaders, [(loader.name, loader) for loader in offered("loaders", registry=self)]),
             _extended(self.tflite_operators, dict(offered("tflite_operators")).items()),
             _extended(self.commands, dict(offered("commands")).items()),
             _extended(self.vector_readers, dict(offered("vector_readers")).items()),

@@ -139,7 +139,7 @@ def spell(term: Term, arguments: Sequence[str], source: DType) -> str:
         case "min" | "max" if kind != "f":
             return f"{x} {'<' if term.primitive == 'min' else '>'} {arguments[1]} ? {x} : {arguments[1]}"
         case "abs" if kind != "f":
-            return f"{x} < 0 ? {_wrapping(term._replace(primitive='neg'), arguments)} : {x}"
+            return f"({name})abs(({name}){x})"
         case "mul" | "min" | "max":
             return f"{name}_{term.primitive}({x}, {arguments[1]})"
         case "neg":

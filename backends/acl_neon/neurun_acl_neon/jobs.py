@@ -21,11 +21,19 @@ class Invocation(NamedTuple):
 Calls = Callable[[int, int], list[Invocation]]
 
 
+class Split(NamedTuple):
+    """Another way to cut a job up: by its weights, with every part covering all the pixels."""
+
+    units: int
+    calls: Calls
+
+
 @dataclass(eq=False)
 class Job:
     """`calls(start, stop)` computes that range of `units`, which are independent of each other.
 
-    A job with a `grain` may run that many units at a time, between its neighbours' rows. `cycles` is an estimate.
+    A job with a `grain` may run that many units at a time, between its neighbours' rows; its calls must then
+    state exactly which bytes they touch. `cycles` is an estimate.
     """
 
     units: int
@@ -34,18 +42,15 @@ class Job:
     writes: Sequence[Buffer]
     cycles: float
     grain: int | None = None
-    alignment: int = 1
-    split: Callable[[int], list[list[Invocation]] | None] | None = None
+    split: Split | None = None
     reach: int = 1  # how many rows of its first input one unit spans
     by_pixel: bool = False  # whether the units are pixels, of which any number may go together
     repeatable: bool = True  # whether two threads may compute the same unit into the same place
     names: tuple[str, ...] = ()
 
-    def tasks(self, count: int) -> list[list[Invocation]]:
-        """The whole job, in at most `count` parts of about equal work."""
-        if count > 1 and self.split and (parts := self.split(count)):
-            return parts
-        return [self.calls(start, stop) for start, stop in even_ranges(self.units, count, self.alignment)]
+    @property
+    def weight_bytes(self) -> int:
+        return sum(buffer.size for buffer in self.reads if buffer.data is not None)
 
 
 def even_ranges(total: int, count: int, alignment: int = 1) -> list[tuple[int, int]]:

@@ -36,6 +36,10 @@ class Buffer:
         return self.data is None and self.boundary is None
 
 
+# At the start of every arena: which checked node met a bad index, counted from 1, then the index and the extent.
+FAULT_RECORD = Buffer(24)
+
+
 class Ref(NamedTuple):
     """A pointer argument, and the bytes from `low` to `high` that the call touches through it."""
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from neurun import ops
+from neurun.formulas.expression import Formula, operand
 from neurun.plugin import Accumulation, Declined, Group, Node
 from neurun_acl_neon.codegen.builder import kind_of, size_of
 from neurun_acl_neon.codegen.jit import Kernel
@@ -17,6 +19,8 @@ from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Ref, View, grain
+
+_ROW_BY_ROW_ELEMENTS = 16384
 
 
 def _rows(x: View, length: int, start: int, count: int) -> Ref:
@@ -35,37 +39,41 @@ def _gathered(lowering: Lowering, group: Group, axes: Sequence[int]) -> tuple[Vi
     return x, Axis(x.kind, math.prod(x.shape[len(before) : last + 1]), math.prod(x.shape[last + 1 :]))
 
 
-def _add_rows(
+def _rows_job(
     lowering: Lowering,
     x: View,
-    length: int,
     ending: Ending,
     kernel: Callable[[Tail], Kernel],
     cycles: float,
-    step: int | None,
-) -> None:
-    """`cycles` are for each vector of the input."""
+    step: int | None = None,
+) -> Job:
+    """Each pixel of the ending comes from an equal share of dense `x`. `cycles` are for each vector of that."""
     walk = Walk(ending)
-    bound = kernel(walk.tail)
+    bound, length = kernel(walk.tail), x.size // walk.grid.size
 
     def calls(start: int, stop: int) -> list[Invocation]:
         runs = walk.grid.runs(start, stop)
         return [Invocation(bound, (count, _rows(x, length, at, count), *walk.refs(at, count))) for at, count in runs]
 
     total = walk.grid.size * (length / lowering.target.lanes * cycles + 10)
-    lowering.add(Job(walk.grid.size, calls, [x.buffer, *ending.reads], ending.writes, total, step, by_pixel=True))
+    return Job(
+        walk.grid.size, calls, [x.buffer, *ending.reads], ending.writes, total, step, by_pixel=x.shape == ending.shape
+    )
 
 
 def add_reduction(lowering: Lowering, group: Group, fold: Accumulation, axes: Sequence[int]) -> None:
     x, axis = _gathered(lowering, group, axes)
-    finish = Finish(lowering, group, kind_of(fold.enter.dtype))
-    result = fold.finish(finish.total, finish.constant(fold.factors([axis.length])))
+    kind, count, enter = kind_of(fold.enter.dtype), axis.length, fold.enter
+    if len(x.shape) == 4 and tuple(axes) == (1, 2) and x.shape[2] >= 8 and count * axis.inner >= _ROW_BY_ROW_ELEMENTS:
+        # Each row is reduced on its own first, by whichever thread has just computed it.
+        rows, enter = View.allocate((x.shape[0] * x.shape[1], axis.inner), kind), Formula.of(operand(0, kind))
+        along_row = partial(Reduction, Axis(x.kind, x.shape[2], axis.inner), fold.enter, fold.combine, fold.initial)
+        lowering.add(_rows_job(lowering, x, Ending(enter, (rows,)), along_row, 1, step=1))
+        x, axis = rows, Axis(kind, x.shape[1], axis.inner)
+    finish = Finish(lowering, group, kind)
+    result = fold.finish(finish.total, finish.constant(fold.factors([count])))
     ending = finish.ending(result, (group.outputs[0].type.size // axis.inner, axis.inner))
-
-    def kernel(tail: Tail) -> Kernel:
-        return Reduction(axis, fold.enter, fold.combine, fold.initial, tail)
-
-    _add_rows(lowering, x, axis.length * axis.inner, ending, kernel, 1, None)
+    lowering.add(_rows_job(lowering, x, ending, partial(Reduction, axis, enter, fold.combine, fold.initial), 1))
 
 
 @stages.register
@@ -82,15 +90,7 @@ def arg_reduce(op: ops.ArgReduce, node: Node, target: Target) -> Lower:
         initial = ops.Reduce(function=op.function, axes=()).accumulation(source, source).initial
         finish = Finish(lowering, group, "i4")
         ending = finish.ending(finish.total, (node.outputs[0].type.size // axis.inner, axis.inner))
-        _add_rows(
-            lowering,
-            x,
-            axis.length * axis.inner,
-            ending,
-            lambda tail: ArgReduction(axis, op.function, initial, tail),
-            2,
-            None,
-        )
+        lowering.add(_rows_job(lowering, x, ending, partial(ArgReduction, axis, op.function, initial), 2))
 
     return lower
 
@@ -105,10 +105,8 @@ def layer_norm(op: ops.LayerNorm, node: Node, target: Target) -> Lower | Decline
         x, scale, bias = map(lowering.view, node.inputs)
         x, finish = lowering.dense(x), Finish(lowering, group, "f4")
         ending = finish.ending(finish.total.apply("muladd", finish.view(scale), finish.view(bias)))
-        length = x.shape[-1]
-        _add_rows(
-            lowering, x, length, ending, lambda tail: Standardisation(length, op.epsilon, tail), 5, grain(x.shape)
-        )
+        kernel = partial(Standardisation, x.shape[-1], op.epsilon)
+        lowering.add(_rows_job(lowering, x, ending, kernel, 5, grain(x.shape)))
 
     return _not_float32(node) or lower
 

@@ -11,7 +11,7 @@ from neurun_acl_neon.codegen.rendering import in_memory
 from neurun_acl_neon.jobs import Job
 from neurun_acl_neon.lowering.maps import map_job, transposition_job
 from neurun_acl_neon.targets import Target
-from neurun_acl_neon.views import Buffer, View
+from neurun_acl_neon.views import View
 
 Lower = Callable[["Lowering", Group], None]
 """What a stage function gives for a node it accepts: it adds the jobs of the group that the node heads."""
@@ -31,9 +31,8 @@ class Lowering:
         self.views: dict[Value, View] = {}
         # Where a value must end up, because it is an output or part of a concatenation.
         self.destinations: dict[Value, View] = {}
-        # Nodes that check indices. A fault record holds a position here plus 1, the index and the extent.
+        # Nodes that check indices, as the fault record counts them.
         self.checked: list[Node] = []
-        self.fault = Buffer(24)
         self.names: tuple[str, ...] = ()
         self._copies: dict[View, View] = {}
 

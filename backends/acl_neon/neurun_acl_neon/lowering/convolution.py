@@ -12,11 +12,11 @@ import numpy as np
 from neurun import ops
 from neurun.plugin import Array, Declined, Group, Node
 from neurun_acl_neon.codegen.builder import size_of
-from neurun_acl_neon.jobs import Invocation, Job
+from neurun_acl_neon.jobs import Invocation, Job, Split
 from neurun_acl_neon.kernels.gemm import Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.lowering.factors import Filters, Staged, refusal
-from neurun_acl_neon.lowering.gemms import Multiplier, Panel, cache_sized, panel_buffers, share_panels
+from neurun_acl_neon.lowering.gemms import Multiplier, Panel, cache_sized, panel_buffers, some_blocks
 from neurun_acl_neon.lowering.matrices import lower_packed, readable_inputs, shifted_weights
 from neurun_acl_neon.lowering.tails import Finish, Walk
 from neurun_acl_neon.lowering.winograd import lower_winograd
@@ -172,25 +172,18 @@ class _Convolution:
         batch, height, _, channels = self._ending.shape
         weights = panel_buffers([panel for part in self._parts for panel in part.panels])
 
-        def split(count: int) -> list[list[Invocation]] | None:
-            if len(self._parts) > 1 or (sum(b.size for b in weights) < self._x.buffer.size and batch * height >= count):
-                return None
-            shares = share_panels(self._parts[0].panels, count) or ()
-            return [self._calls([self._parts[0]._replace(panels=share)], 0, batch * height) for share in shares]
+        first, units = self._parts[0], batch * height
 
-        cycles = batch * sum(
-            p.rows.outputs * p.columns.outputs * p.multiplier.cycles_per_pixel * channels / p.multiplier.channels
-            for p in self._parts
+        def some_filters(start: int, stop: int) -> list[Invocation]:
+            return self._calls([first._replace(panels=some_blocks(first.panels, start, stop))], 0, units)
+
+        split = Split(sum(panel.blocks for panel in first.panels), some_filters) if len(self._parts) == 1 else None
+        groups = channels / first.multiplier.channels
+        cycles = (
+            batch
+            * groups
+            * sum(p.rows.outputs * p.columns.outputs * p.multiplier.cycles_per_pixel for p in self._parts)
         )
         reach = max((len(part.rows.taps) - 1) * part.rows.spacing + 1 for part in self._parts)
         reads = [self._x.buffer, *weights, *self._ending.reads]
-        return Job(
-            batch * height,
-            partial(self._calls, self._parts),
-            reads,
-            self._ending.writes,
-            cycles,
-            1,
-            split=split,
-            reach=reach,
-        )
+        return Job(units, partial(self._calls, self._parts), reads, self._ending.writes, cycles, 1, split, reach)

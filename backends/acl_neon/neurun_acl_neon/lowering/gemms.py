@@ -132,20 +132,14 @@ def cache_sized(panels: Sequence[Panel]) -> list[Panel]:
     return [p.part(*span) for p in panels for span in even_ranges(p.blocks, -(-p.weights.buffer.size // limit))]
 
 
-def share_panels(panels: Sequence[Panel], count: int) -> list[list[Panel]] | None:
-    """The panels in `count` parts, or None if they do not divide about evenly."""
-    total = sum(panel.blocks for panel in panels)
-    if -(-total // count) * count > 1.15 * total:
-        return None
-    parts = []
-    for start, stop in even_ranges(total, count):
-        part, first = [], 0
-        for panel in panels:
-            if max(start, first) < min(stop, first + panel.blocks):
-                part.append(panel.part(max(start - first, 0), min(stop - first, panel.blocks)))
-            first += panel.blocks
-        parts.append(part)
-    return parts
+def some_blocks(panels: Sequence[Panel], start: int, stop: int) -> list[Panel]:
+    """A range of the blocks, counted through all the panels."""
+    chosen = []
+    for panel in panels:
+        if start < panel.blocks and stop > 0:
+            chosen.append(panel.part(max(start, 0), min(stop, panel.blocks)))
+        start, stop = start - panel.blocks, stop - panel.blocks
+    return chosen
 
 
 def panel_buffers(panels: Sequence[Panel]) -> list[Buffer]:

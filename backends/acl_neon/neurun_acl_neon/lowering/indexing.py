@@ -12,7 +12,7 @@ from neurun_acl_neon.jobs import Invocation, Job, one_by_one
 from neurun_acl_neon.kernels.sampling import IndexedCopy, Selection, Suppression
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.targets import Target
-from neurun_acl_neon.views import Ref, View
+from neurun_acl_neon.views import FAULT_RECORD, Ref, View
 
 # TopK passes over a row once for each element it takes; beyond this, sorting is quicker.
 _MOST_SELECTED = 256
@@ -30,7 +30,7 @@ def _add_copies(
 ) -> None:
     indices = lowering.dense(indices)
     lowering.checked.append(node)
-    fault = Ref(lowering.fault, 0, 0, 0), len(lowering.checked)
+    fault = Ref(FAULT_RECORD, 0, 0, 0), len(lowering.checked)
 
     def call(unit: int) -> Invocation:
         shares = (view.ref(unit * view.size * size_of(view.kind) // batch, ()) for view in (packed, indexed, indices))

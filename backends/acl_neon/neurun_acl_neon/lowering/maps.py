@@ -48,13 +48,12 @@ def map_job(formula: Formula, output: View, operands: Sequence[View], target: Ta
             result.append(Invocation(kernel, (count, *refs)))
         return result
 
-    vectors = grid.size * (-(-shape[-1] // target.lanes) if len(grid.extents) > 1 else shape[-1] / target.lanes)
-    cycles = vectors * (formula_cycles(formula) + 1)
-    step = grain(shape)
-    alignment = step if grid.size >= 16 * step else 1
-    return Job(
-        grid.size, calls, [view.buffer for view in operands], [output.buffer], cycles, step, alignment, by_pixel=True
-    )
+    stretch = math.prod(collapse(shape, [view.strides for view in views])[0][-1:])
+    widest = max(term.dtype.itemsize for term in formula.terms)
+    cycles = output.size * max(widest / target.vector_bytes, 0.5 / stretch) * (formula_cycles(formula) + 1)
+    # The margin of a padded image is narrow, but goes with the image's rows.
+    step = shape[2] if len(shape) == 4 and shape[2] < 4 else grain(shape)
+    return Job(grid.size, calls, [view.buffer for view in operands], [output.buffer], cycles, step, by_pixel=True)
 
 
 def transposition_job(output: View, source: View, target: Target) -> Job | None:

@@ -8,11 +8,11 @@ from functools import partial
 from neurun import ops
 from neurun.plugin import Array, Declined, Group, Node
 from neurun_acl_neon.codegen.builder import size_of
-from neurun_acl_neon.jobs import Invocation, Job
+from neurun_acl_neon.jobs import Invocation, Job, Split
 from neurun_acl_neon.kernels.gemm import Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.lowering.factors import Filters, Staged, refusal
-from neurun_acl_neon.lowering.gemms import Multiplier, Panel, cache_sized, panel_buffers, share_panels
+from neurun_acl_neon.lowering.gemms import Multiplier, Panel, cache_sized, panel_buffers, some_blocks
 from neurun_acl_neon.lowering.sparse import sparse_job
 from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
 from neurun_acl_neon.targets import FLOAT, Arithmetic, Target
@@ -94,19 +94,12 @@ def flat_job(multiplier: Multiplier, x: View, ending: Ending, panels: Sequence[P
             call for panel in chosen for at, count, row in runs for call in multiplier.calls(panel, [row], at, count)
         ]
 
-    def split(count: int) -> list[list[Invocation]] | None:
-        """Each thread should fetch its own share of whichever is larger, the weights or the pixels."""
-        if sum(buffer.size for buffer in weights) < x.size * size_of(x.kind) and grid.size >= 4 * count:
-            return None
-        parts = share_panels(panels, count)
-        return [calls(part, 0, grid.size) for part in parts] if parts else None
-
-    weights = panel_buffers(panels)
-    cycles = grid.size * multiplier.cycles_per_pixel * ending.shape[-1] / multiplier.channels
-    step = grain(ending.shape)
-    alignment = step if grid.size % (2 * step) == 0 or grid.size > 16 * step else 1
-    reads = [x.buffer, *weights, *ending.reads]
-    return Job(grid.size, partial(calls, panels), reads, ending.writes, cycles, step, alignment, split, by_pixel=True)
+    split = Split(sum(panel.blocks for panel in panels), lambda *span: calls(some_blocks(panels, *span), 0, grid.size))
+    cycles = grid.size * multiplier.cycles_per_pixel
+    reads = [x.buffer, *panel_buffers(panels), *ending.reads]
+    return Job(
+        grid.size, partial(calls, panels), reads, ending.writes, cycles, grain(ending.shape), split, by_pixel=True
+    )
 
 
 def lower_unpacked(lowering: Lowering, group: Group) -> None:
@@ -144,16 +137,5 @@ def lower_unpacked(lowering: Lowering, group: Group) -> None:
         return result
 
     reads = [a.buffer, b.buffer, *ending.reads]
-    alignment = longest if grid.size >= 4 * longest else 1
-    lowering.add(
-        Job(
-            grid.size,
-            calls,
-            reads,
-            ending.writes,
-            grid.size * multiplier.cycles_per_pixel,
-            grain(ending.shape),
-            alignment,
-            by_pixel=True,
-        )
-    )
+    cycles = grid.size * multiplier.cycles_per_pixel
+    lowering.add(Job(grid.size, calls, reads, ending.writes, cycles, grain(ending.shape), by_pixel=True))

@@ -54,7 +54,7 @@ def sparse_job(target: Target, x: View, filters: Filters, ending: Ending, dense_
         return result
 
     reads = [x.buffer, packed.buffer, *ending.reads]
-    return Job(grid.size, calls, reads, ending.writes, grid.size * cycles, grain(ending.shape), lanes, by_pixel=True)
+    return Job(grid.size, calls, reads, ending.writes, grid.size * cycles, grain(ending.shape), by_pixel=True)
 
 
 def _pack(weights: Array, bias: Array, lanes: int) -> Array:

@@ -12,16 +12,17 @@ from neurun import ops
 from neurun.formulas.expression import Formula, operand
 from neurun.plugin import Array, Group, Shape, TensorType
 from neurun_acl_neon import caches
-from neurun_acl_neon.jobs import Invocation, Job, even_ranges, one_by_one
+from neurun_acl_neon.jobs import Invocation, Job, Split, one_by_one
 from neurun_acl_neon.kernels.gemm import Repeated
 from neurun_acl_neon.kernels.winograd import CollectTiles, SpreadTiles, Transform, matrices
 from neurun_acl_neon.lowering.context import Lowering
 from neurun_acl_neon.lowering.factors import Staged
+from neurun_acl_neon.lowering.gemms import panel_buffers
 from neurun_acl_neon.lowering.matrices import flat_multiplier, forward_rows
 from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
 from neurun_acl_neon.lowering.tiling import Problem, choose_tiling
 from neurun_acl_neon.targets import FLOAT, Target
-from neurun_acl_neon.views import View, grain
+from neurun_acl_neon.views import Ref, View, grain
 
 # With fewer input channels, the transforms' rounding error is large beside the result.
 _LEAST_CHANNELS = 16
@@ -143,34 +144,30 @@ def _products(target: Target, down: Transform, across: Transform, weights: Array
         return transformed.reshape(-1, 1, depth), np.zeros(positions * len(chosen))
 
     panels = multiplier.pack((down, across), [weights], arrange)
-    kernels: dict[int, Repeated] = {}
+    tiles = math.prod(spread.shape[:3])
 
     def calls(first: int, last: int, start: int, stop: int) -> list[Invocation]:
         row = spread.ref(start * spread.strides[2], (stop - start, spread.shape[3]), spread.strides[2:])
-        result = []
-        for panel in panels:
-            size = panel.weights.high // positions
-            for kernel, words, fetching in multiplier.calls(panel, [row], start, stop - start):
-                strides = (0, 0, size, 4 * depth, 4 * filters, *((size, 0) if fetching else ()))
-                if fetching:
-                    # Each position fetches the weights of the next.
-                    words = (*words[:-2], panel.weights.moved(size), min(-(-size // fetching[1]), 64))
-                repeated = kernels.setdefault(id(kernel), Repeated(kernel, strides))
-                moved = [
-                    word if isinstance(word, int) else word.moved(first * stride)
-                    for word, stride in zip(words, strides, strict=True)
-                ]
-                result.append(Invocation(repeated, (last - first, *moved)))
-        return result
+        return [
+            _repeated(call, range(first, last), (panel.weights.high // positions, 4 * depth, 4 * filters))
+            for panel in panels
+            for call in multiplier.calls(panel, [row], start, stop - start)
+        ]
 
-    tiles, buffers = math.prod(spread.shape[:3]), [panel.weights.buffer for panel in panels]
+    split = Split(positions, lambda first, last: calls(first, last, 0, tiles))
+    cycles, reads = tiles * positions * multiplier.cycles_per_pixel, [spread.buffer, *panel_buffers(panels)]
+    return Job(tiles, partial(calls, 0, positions), reads, [products.buffer], cycles, grain(spread.shape), split)
 
-    def split(count: int) -> list[list[Invocation]] | None:
-        if tiles > filters * count:
-            return None
-        return [calls(first, last, 0, tiles) for first, last in even_ranges(positions, count)]
 
-    cycles, step = tiles * positions * multiplier.cycles_per_pixel, grain(spread.shape)
-    return Job(
-        tiles, partial(calls, 0, positions), [spread.buffer, *buffers], [products.buffer], cycles, step, step, split
+def _repeated(call: Invocation, positions: range, strides: tuple[int, int, int]) -> Invocation:
+    """The call for position 0, made for `positions`. `strides` lead to the next one's weights, input and output."""
+    words, moves = list(call.words), [0, 0, *strides]
+    if call.weights:
+        # Each position fetches the weights of the next.
+        weights, steps = call.weights
+        words[-2:] = weights.moved(strides[0]), min(-(-strides[0] // steps), 64)
+        moves += strides[0], 0
+    firsts = (
+        w.moved(positions.start * move) if isinstance(w, Ref) else w for w, move in zip(words, moves, strict=True)
     )
+    return Invocation(Repeated(call.kernel, tuple(moves)), (len(positions), *firsts))

@@ -18,7 +18,7 @@ from neurun_acl_neon.running.pool import POOL, WORKER, native_address
 from neurun_acl_neon.running.scheduling import schedule
 from neurun_acl_neon.running.tables import Table
 from neurun_acl_neon.targets import Target
-from neurun_acl_neon.views import Buffer, View
+from neurun_acl_neon.views import FAULT_RECORD, View
 
 # Asking Python for an array's address takes longer than a small model's run, so the native loop reads it:
 # a tuple's items follow its fixed part, and an ndarray's data pointer follows its object header.
@@ -32,8 +32,7 @@ class Executable:
     def __init__(self, partition: Graph, target: Target, threads: int) -> None:
         self._partition, self._target = partition, target
         lowering = lower_partition(partition, target)
-        self.checked, self.fault = lowering.checked, lowering.fault
-        self.table = Table(schedule(lowering.jobs, threads), [self.fault], target)
+        self.checked, self.table = lowering.checked, Table(schedule(lowering.jobs, threads), target)
 
     def __call__(self, buffers: Buffers) -> NativeStep:
         edges = tuple(buffers[value] for value in (*self._partition.inputs, *self._partition.outputs))
@@ -46,22 +45,22 @@ class Executable:
         tick = dispatch.Tick()
         ticks = {job: Invocation(tick, (counters.ref(), counters.ref(8 * i))) for i, job in enumerate(lowering.jobs, 2)}
         phases = schedule(lowering.jobs, 1)
-        for (task,) in phases:
+        tasks = [task for phase in phases for task in phase.tasks(0)]
+        for task in tasks:
             task.calls = [pair for job, call in task.calls for pair in ((job, call), (job, ticks[job]))]
-        for (task,) in phases[:1]:
+        for task in tasks[:1]:
             task.calls.insert(0, (task.calls[0][0], Invocation(tick, (counters.ref(), counters.ref(8)))))
         assert counters.buffer.data is not None
-        table = Table(phases, [lowering.fault], self._target)
-        return _Binding(table, lowering.fault, lowering.checked), lowering.jobs, counters.buffer.data
+        return _Binding(Table(phases, self._target), lowering.checked), lowering.jobs, counters.buffer.data
 
 
 class _Binding:
     """A table with an arena of its own."""
 
-    def __init__(self, table: Table, fault: Buffer, checked: Sequence[Node]) -> None:
+    def __init__(self, table: Table, checked: Sequence[Node]) -> None:
         self._table, self._checked = table, checked
         self._arena = aligned_bytes(table.arena_bytes)
-        self._fault = self._arena[table.offsets[fault] :][: fault.size].view(np.int64)
+        self._fault = self._arena[: FAULT_RECORD.size].view(np.int64)
         self._fault[:] = 0
         self._words, self._patches = table.bind(self._arena)
         run = _RUN(native_address(_RUNNER))
@@ -99,7 +98,7 @@ class _Binding:
 class NativeStep:
     def __init__(self, executable: Executable, edges: tuple[Array, ...]) -> None:
         self._executable, self._edges = executable, edges
-        self._binding = _Binding(executable.table, executable.fault, executable.checked)
+        self._binding = _Binding(executable.table, executable.checked)
         self.run_on = self._binding.run_on
         self._timed: tuple[_Binding, list[Job], Array] | None = None
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from neurun.plugin import plan_memory
 from neurun_acl_neon.jobs import Invocation, Job
@@ -24,12 +25,34 @@ class Task:
     pool: Buffer = field(default_factory=lambda: Buffer(0))
     block_bytes: dict[Buffer, int] = field(default_factory=dict)
 
-    def locate(self, ref: Ref) -> tuple[Buffer, int]:
+    def piece(self, index: int, count: int) -> Task:
+        return replace(
+            self, calls=self.calls[len(self.calls) * index // count : len(self.calls) * (index + 1) // count]
+        )
+
+    @cached_property
+    def touched(self) -> dict[Buffer, set[tuple[int, int]]]:
+        """The stretches of bytes that the calls touch, apart from constants. Without a grain, whole buffers."""
+        touched: dict[Buffer, set[tuple[int, int]]] = {self.pool: {(0, self.pool.size)}} if self.slots else {}
+        for job, call in self.calls:
+            for word in call.words:
+                if isinstance(word, Ref) and (buffer := word.buffer).data is None and buffer not in self.block_bytes:
+                    touched.setdefault(buffer, set()).add(word[2:] if job.grain else (0, buffer.size))
+        return touched
+
+    def spans(self) -> Iterator[tuple[Buffer, int, int, bool]]:
+        """For each buffer: the first byte touched, the end, and whether any is written."""
+        written = {buffer for job in {job for job, _ in self.calls} for buffer in job.writes}
+        for buffer, stretches in self.touched.items():
+            yield buffer, min(stretches)[0], max(high for _, high in stretches), buffer in written
+
+    def pooled(self, ref: Ref) -> Ref:
+        """The same reference, into the pool if its buffer is held there."""
         size = self.block_bytes.get(ref.buffer)
         if size is None:
-            return ref.buffer, ref.offset
+            return ref
         block = ref.low // size
-        return self.pool, self.slots[ref.buffer, block] + ref.offset - block * size
+        return Ref(self.pool, self.slots[ref.buffer, block] + ref.offset - block * size, 0, self.pool.size)
 
 
 @dataclass(eq=False)

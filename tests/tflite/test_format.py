@@ -222,6 +222,20 @@ def test_a_huge_tensor_is_refused_before_it_is_made(op):
         neurun.Session(build(Subgraph([op])))
 
 
+def test_constants_count_towards_the_limit_on_memory():
+    parts = [sparse(np.eye(1, 200, dtype=np.float32), (0, 1), {1}) for _ in range(20)]
+    data = build(Subgraph([Op("ADD_N", parts, [Tensor()])]))
+    with pytest.raises(LimitExceeded, match="constants"):
+        neurun.Session(data, limits=neurun.Limits(memory_bytes=10_000))
+
+
+def test_a_variable_tensor_is_given_as_the_run_leaves_it():
+    state, identity = Tensor(shape=(1, 2), variable=True, name="state"), const(np.eye(2, dtype=np.float32))
+    op = Op("RNN", [fed([[1.0, 2.0]]), identity, identity, const([0.0, 0.0]), state], [Tensor()], options("RNN"))
+    session = neurun.Session(build(Subgraph([op])), outputs=["state"])
+    assert [session.run([[1.0, 2.0]])["state"].tolist() for _ in range(2)] == [[[1, 2]], [[2, 4]]]
+
+
 def pool_options(padding, stride, window):
     return struct.pack("10i", padding, *stride[::-1], *window[::-1], 0, 0, 0, 0, 0)
 

@@ -13,7 +13,7 @@ from neurun.errors import InputError, Invalid, NeurunError
 from neurun.plugin import Array, defer, unique_names
 from neurun_tflite.lists import STORE_ITEM, as_item_store
 from neurun_tflite.operators import Lowering
-from neurun_tflite.records import Model, Operator, Subgraph, Use
+from neurun_tflite.records import Model, Operator, Subgraph, Tensor, Use
 from neurun_tflite.support import lowerings_for
 from neurun_tflite.tensors import contents_of, type_of
 
@@ -33,6 +33,7 @@ class Importer:
         self.lowerings = lowerings_for(model)
         self.initial: dict[str, Array] = {}
         self._called: dict[tuple[int, tuple[Handle | None, ...]], Scope] = {}
+        self._constant_bytes = 0
 
     def signature_graph(self, key: str | None) -> Graph:
         """A signature under its own input and output names, or without a key the first subgraph."""
@@ -69,8 +70,15 @@ class Importer:
             results,
             [self._state(name, value, scope.variables[name]) for name, value in scope.entering.items()],
             default_shapes={value: shape for value, shape in ends.items() if not value.type.is_concrete},
-            tensors={subgraph.names[i]: v for i, v in scope.operands.items() if isinstance(v, Value)},
+            tensors=scope.named_tensors(),
         )
+
+    def contents(self, tensor: Tensor) -> Array:
+        """Tensors may share a buffer or be sparse, so a small file can hold large constants."""
+        array = contents_of(tensor, self.limits)
+        self._constant_bytes += array.nbytes
+        self.limits.check("memory_bytes", self._constant_bytes, "the size in bytes of the constants")
+        return array
 
     def _state(self, name: str, value: Value, update: Value) -> State:
         initial = self.initial.get(name)
@@ -109,13 +117,13 @@ class Scope:
     def __init__(self, importer: Importer, index: int, depth: int, handles: Mapping[int, Handle] | None = None) -> None:
         self._importer, self._depth = importer, depth
         self._subgraph: Subgraph = importer.model.subgraphs[index]
-        self.operands: dict[int, Operand] = dict(handles or {})
+        self._operands: dict[int, Operand] = dict(handles or {})
         self.entering: dict[str, Value] = {}
         self.variables: dict[str, Value] = {}
         self._inlined_operators = len(self._subgraph.operators)
         for i in self._subgraph.inputs:
-            if i not in self.operands:
-                self.operands[i] = Value(self._type(i), self._subgraph.names[i])
+            if i not in self._operands:
+                self._operands[i] = Value(self._type(i), self._subgraph.names[i])
 
     def run(self) -> None:
         for position, operator in enumerate(self._subgraph.operators):
@@ -131,21 +139,29 @@ class Scope:
                     raise Invalid(f"operator {position} ({operator.name}) overwrites an input")
                 if isinstance(result, Value) and not result.name:
                     result.named(self._subgraph.names[index])
-                self.operands[index] = result
+                self._operands[index] = result
 
     def operand(self, index: int) -> Operand:
-        if index not in self.operands:
+        if index not in self._operands:
             tensor = self._subgraph.tensors[index]
             if tensor.is_variable:
                 return self._read(self._subgraph.variable_name(index), self._type(index).with_shape(*tensor.shape))
-            self.operands[index] = self._constant(index)
-        return self.operands[index]
+            self._operands[index] = self._constant(index)
+        return self._operands[index]
 
     def tensor(self, index: int) -> Value:
         value = self.operand(index)
         if isinstance(value, Handle):
             raise Invalid(f"expected a tensor, got the variable {value.variable!r}")
         return value
+
+    def named_tensors(self) -> dict[str, Value]:
+        """A variable tensor has the value that the run leaves in it."""
+        subgraph = self._subgraph
+        values = {
+            i: self.variables.get(subgraph.variable_name(i)) for i, t in enumerate(subgraph.tensors) if t.is_variable
+        }
+        return {subgraph.names[i]: x for i, x in (values | self._operands).items() if isinstance(x, Value)}
 
     def _type(self, index: int) -> TensorType:
         return type_of(self._subgraph.tensors[index])
@@ -154,7 +170,7 @@ class Scope:
         tensor, name, type = self._subgraph.tensors[index], self._subgraph.names[index], self._type(index)
         if tensor.data is None and tensor.sparsity is None and 0 not in tensor.shape:
             raise Invalid(f"tensor {name!r} is read before anything is written to it")
-        return constant(contents_of(tensor, self._importer.limits), type.element, name)
+        return constant(self._importer.contents(tensor), type.element, name)
 
     def _read(self, variable: str, type: TensorType) -> Value:
         if variable not in self.variables:
@@ -204,7 +220,7 @@ class Scope:
         return results[: len(operator.outputs)]
 
     def _mutated_variable(self, index: int | None) -> str:
-        if index is None or not self._subgraph.tensors[index].is_variable or index in self.operands:
+        if index is None or not self._subgraph.tensors[index].is_variable or index in self._operands:
             raise Invalid("its state must be a variable tensor")
         return self._subgraph.variable_name(index)
 
@@ -254,7 +270,7 @@ class Scope:
     def _as_graph(self, variables: Mapping[str, TensorType]) -> Graph:
         entering = [self.entering.get(name) or Value(type, name) for name, type in variables.items()]
         leaving = [self.variables.get(name, value) for name, value in zip(variables, entering, strict=True)]
-        inputs = [x for index in self._subgraph.inputs if isinstance(x := self.operands[index], Value)]
+        inputs = [x for index in self._subgraph.inputs if isinstance(x := self._operands[index], Value)]
         return Graph([*inputs, *entering], [*(x for x in self.results if isinstance(x, Value)), *leaving])
 
     def _as_declared(self, results: Sequence[Operand], operator: Operator) -> list[Operand]:

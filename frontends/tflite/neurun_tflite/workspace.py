@@ -37,7 +37,8 @@ class Workspace:
 
     @cached_property
     def graph(self) -> Graph:
-        return self._importer().graph(self.subgraph.index)
+        outputs = {self.subgraph.names[index]: index for index in self.subgraph.outputs}
+        return self._importer().graph(self.subgraph.index, outputs)
 
     @cached_property
     def session(self) -> Session:

@@ -28,11 +28,13 @@ from neurun_tflite.operators.lowering import operator
 from neurun_tflite.operators.operands import integer, number
 from neurun_tflite.records import Use
 
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
 
 def _setting(use: Use, key: str, default: float | None = None) -> float:
     try:
         settings = flexbuffers.GetRoot(use.custom_options).AsMap
-        return float(settings[key].AsFloat)
+        return float(np.clip(settings[key].AsFloat, -_FLOAT32_MAX, _FLOAT32_MAX))
     except KeyError:
         if default is None:
             raise Invalid(f"the options of {use.name} lack {key}") from None

@@ -116,7 +116,7 @@ def bitcast(use: Use, x: Value) -> Value:
 def fake_quant(use: Use, x: Value) -> Value:
     """Rounds to a grid over about Min to Max, shifted so that zero lies on it."""
     low, high, bits = float(use.options["Min"]), float(use.options["Max"]), int(use.options["NumBits"])
-    if not (-math.inf < low < high < math.inf and 2 <= bits <= 16 and x.dtype == "float32"):
+    if not (1e-30 < high - low < 1e30 and 2 <= bits <= 16 and x.dtype == "float32"):
         raise Invalid(f"cannot fake-quantize {x.element} to {bits} bits from {low} to {high}")
     steps = (1 << bits) - 1 - int(use.options["NarrowRange"])
     scale = (high - low) / steps

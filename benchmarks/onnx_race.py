@@ -85,7 +85,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--only", default="", help="latency: part of a model's name")
     parser.add_argument("--seconds", type=float, default=1.5, help="latency: time spent on each model")
-    parser.add_argument("--rounds", type=int, default=1, help="sentences: turns of each runtime")
+    parser.add_argument("--rounds", type=int, default=3, help="sentences: turns of each runtime")
     given = parser.parse_args()
     print(machine())
     for threads in given.threads:

@@ -15,7 +15,9 @@ from tests.onnx.models import ATTENTION, NUMBERS, build, edited, floats
 def plans(monkeypatch):
     """The graphs that get planned. No length earns a plan of its own by running long."""
     planned, plan = [], Compiler.plan
-    monkeypatch.setattr(Compiler, "plan", lambda self, graph: planned.append(graph) or plan(self, graph))
+    monkeypatch.setattr(
+        Compiler, "plan", lambda self, graph, rewrite: planned.append(graph) or plan(self, graph, rewrite)
+    )
     monkeypatch.setattr(buckets, "_PLANNING_SECONDS", np.inf)
     return planned
 
@@ -38,7 +40,7 @@ def test_a_new_length_needs_no_new_plan(plans, positions):
     session, peer = neurun.Session(data), onnx_runtime(data)
     for length in range(2, 49):
         assert_matches(session, peer, tokens(length))
-    assert [graph.inputs[0].shape[1] for graph in plans] == [2, 3, 8, 16, 24, 32, 48]
+    assert [graph.inputs[0].shape[1] for graph in plans] == [2, 8, 16, 24, 32, 40, 48]
 
 
 def test_padding_changes_no_bit(plans):
@@ -51,9 +53,9 @@ def test_padding_changes_no_bit(plans):
 def test_lengths_at_the_end_of_the_position_table_run_exactly(plans):
     data = with_positions(32)
     session, peer = neurun.Session(data, ["cpu"]), onnx_runtime(data)
-    for length in (3, 4, 30, 9):
+    for length in (3, 30, 9):
         assert_matches(session, peer, tokens(length))
-    assert [graph.inputs[0].shape[1] for graph in plans] == [3, 4, 30, 16]
+    assert [graph.inputs[0].shape[1] for graph in plans] == [3, 30, 16]
     with pytest.raises(neurun.NeurunError, match="broadcast"):
         session.run(tokens(33))
 
@@ -61,9 +63,9 @@ def test_lengths_at_the_end_of_the_position_table_run_exactly(plans):
 def test_a_length_that_keeps_coming_gets_its_own_plan(plans, monkeypatch):
     monkeypatch.setattr(buckets, "_PLANNING_SECONDS", 0)
     session, peer = neurun.Session(ATTENTION.data, ["cpu"]), onnx_runtime(ATTENTION.data)
-    for length in (3, 4, 9, 9, 9):
+    for length in (3, 9, 9, 9):
         assert_matches(session, peer, tokens(length))
-    assert [graph.inputs[0].shape[1] for graph in plans] == [3, 4, 16, 9]
+    assert [graph.inputs[0].shape[1] for graph in plans] == [3, 16, 9]
 
 
 LENGTH = "shape = Shape (x) \n length = Gather (shape, one) \n"

@@ -126,6 +126,26 @@ def test_dequantized_factors_are_multiplied_as_integers(op_type, axis, bias, end
     assert_as_reference(data, {"q": integers(np.int8, 1, 3, 7)}, steps=1)
 
 
+def test_weights_that_the_model_itself_quantizes():
+    data = build(
+        """(float[1, 2, 4, 4] x) => (float[1, 3, 2, 2] y) {
+            same_step = Identity (step)
+            q = QuantizeLinear (x, step, zero)
+            a = DequantizeLinear (q, same_step, zero)
+            stored = QuantizeLinear <axis = 0> (trained, scales, zeros)
+            w = DequantizeLinear <axis = 0> (stored, scales, zeros)
+            y = Conv (a, w)
+        }""",
+        opset=21,
+        step=0.05,
+        zero=np.int8(0),
+        trained=floats(3, 2, 3, 3),
+        scales=np.float32([0.01, 0.02, 0.03]),
+        zeros=np.zeros(3, np.int8),
+    )
+    assert_as_reference(data, {"x": floats(1, 2, 4, 4)})
+
+
 def test_four_bit_weights_in_blocks():
     steps, scales, x = np.arange(-8, 8).reshape(8, 2), floats(2, 2), floats(3, 8)
     model = onnx.load_from_string(

@@ -93,7 +93,7 @@ class Builder:
         return ops.UpdateSlice()(x, unary("neg", slice_axes(x, {0: slice(1)})), start), result
 
 
-@pytest.mark.parametrize("first_seed", range(0, 600, 100))
+@pytest.mark.parametrize("first_seed", range(0, 1500, 100))
 def test_random_graphs_keep_their_results(first_seed):
     for seed in range(first_seed, first_seed + 100):
         builder = Builder(seed)

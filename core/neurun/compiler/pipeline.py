@@ -47,15 +47,15 @@ class Compiler:
     def specialize(self, graph: Graph, inputs: Sequence[Value]) -> Specialized:
         return specialize(graph, inputs, self._fold, self.limits)
 
-    def optimize(self, graph: Graph) -> Graph:
-        """The graph as backends see it. It must be concrete."""
-        for rewrites in self._walks:
+    def optimize(self, graph: Graph, rewrite: bool = True) -> Graph:
+        """The graph as backends see it. It must be concrete. Without `rewrite`, it is only validated."""
+        for rewrites in self._walks if rewrite else ():
             graph = rewrite_graph(graph, rewrites, self._fold)
         self._validate(graph)
         return graph
 
-    def plan(self, graph: Graph) -> Plan:
-        graph = self.optimize(graph)
+    def plan(self, graph: Graph, rewrite: bool = True) -> Plan:
+        graph = self.optimize(graph, rewrite)
         return Plan(graph, place(graph, self.backends, self.pins), self.backends, self.limits, self.concurrent)
 
 
@@ -66,7 +66,7 @@ def _evaluator(reference: Backend, node: Node) -> Evaluate | None:
 
     def evaluate(node: Node, arrays: Sequence[Array]) -> Sequence[Array]:
         results = [np.empty(value.shape, value.dtype) for value in node.outputs]
-        with blaming(reference, f"fold the constant node {node}"):
+        with blaming(reference, f"fold the constant node {node.name!r} ({node.op.kind})"):
             stage(dict(zip((*node.inputs, *node.outputs), (*arrays, *results), strict=True)))()
         return results
 

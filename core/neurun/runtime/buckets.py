@@ -21,18 +21,18 @@ from neurun.runtime.forking import COMPILING
 from neurun.runtime.interface import TensorInfo
 from neurun.runtime.program import LoopClock, Toolchain, Variant
 
-# Most programs use a shape or two, and those get exact plans.
-_EXACT_SHAPES = 2
 # A length of 1 broadcasts, so it is unlike all others.
 _SHORTEST = 2
 # About what an exact plan costs. A length that has wasted this much on its padding gets one.
 _PLANNING_SECONDS = 0.1
+# What the masks cost, even with no padding.
+_MASKING_SHARE = 0.03
 # A rough weight of the Python objects that a family keeps, for its cache.
 _BYTES_PER_STEP = 16384
 
 
 def _bucket_length(length: int) -> int:
-    step = 8 if length <= 32 else max(16, 1 << (length.bit_length() - 4))
+    step = 8 if length <= 64 else max(16, 1 << (length.bit_length() - 4))
     return -(-length // step) * step
 
 
@@ -57,7 +57,7 @@ class PaddedRun:
         self.results = list(zip(_resized(shapes, bucket.output_axes, length), dtypes, strict=True))
         *self._inputs, valid = bucket.variant.plan.graph.inputs
         self._valid = np.arange(valid.type.size) < length
-        self._wasted_share, self._wasted_seconds = 1 - length / valid.type.size, 0.0
+        self._wasted_share, self._wasted_seconds = 1 + _MASKING_SHARE - length / valid.type.size, 0.0
         self._exact: Variant | None = None
 
     def execute(self, arrays: tuple[Array, ...]) -> None:
@@ -87,7 +87,7 @@ class PaddedRun:
 
 
 class _Family:
-    """The masked graphs of inputs that differ in their length alone.
+    """The masked and optimized graphs of inputs that differ in their length alone.
 
     Specializing and optimizing are most of a plan's cost, so they are done for one long length and then shortened.
     """
@@ -122,13 +122,13 @@ class _Family:
         if length in self._fixed_sizes:
             return None
         try:
-            graph, output_axes = self._masked_anew(length)
-            return Masked(self._compiler.optimize(graph), output_axes)
+            return self._masked_anew(length)
         except NeurunError:
             return None
 
     def _masked_anew(self, length: int) -> Masked:
-        return mask_padding(self._short, self._specialize(length), (_SHORTEST, length))
+        graph, output_axes = mask_padding(self._short, self._specialize(length), (_SHORTEST, length))
+        return Masked(self._compiler.optimize(graph), output_axes)
 
 
 class Buckets:
@@ -145,12 +145,13 @@ class Buckets:
         self._buckets: Cache[_Bucket] = Cache()
         self._families: Cache[_Family] = Cache()
         self._unfit: set[tuple[Axes, ...]] = set()
-        self._routed = 0
+        self._is_first = True
 
     def route(self, shapes: Sequence[Shape]) -> PaddedRun | None:
         """None where an exact plan is better, or padding might change the results."""
-        self._routed += 1
-        if self._routed <= _EXACT_SHAPES or len(shapes) != len(self._free):
+        # Many programs only ever use one shape.
+        is_first, self._is_first = self._is_first, False
+        if is_first or len(shapes) != len(self._free):
             return None
         pairs = list(zip(shapes, self._free, strict=True))
         length = next((shape[free[-1]] for shape, free in pairs if free), 0)
@@ -175,4 +176,4 @@ class Buckets:
         key = (axes, _resized(shapes, axes, _SHORTEST))
         family = self._families.get(key, lambda: _Family(specialize, self._toolchain.compiler))
         graph, output_axes = family.masked(longest)
-        return _Bucket(Variant(Specialized(graph), self._toolchain), output_axes)
+        return _Bucket(Variant(Specialized(graph), self._toolchain, rewrite=False), output_axes)

@@ -44,11 +44,11 @@ class Variant:
     Arrays given to it are C-contiguous, aligned, and of the inputs' types.
     """
 
-    def __init__(self, specialized: Specialized, toolchain: Toolchain) -> None:
+    def __init__(self, specialized: Specialized, toolchain: Toolchain, rewrite: bool = True) -> None:
         head = specialized.head
         # What goes straight from the inputs to the tail needs no copy.
         computed = [value for value in head.outputs if value not in head.inputs] if specialized.tail else head.outputs
-        self.plan = toolchain.compiler.plan(Graph(head.inputs, computed) if specialized.tail else head)
+        self.plan = toolchain.compiler.plan(Graph(head.inputs, computed) if specialized.tail else head, rewrite)
         self.nbytes = self.plan.nbytes
         self.results: list[tuple[Shape, DType]] = [(value.shape, value.dtype) for value in self.plan.graph.outputs]
         self.tail = Program(specialized.tail, toolchain, specialized.needed) if specialized.tail else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -41,7 +42,7 @@ def _like(value: Value) -> Value:
 
 def _later(lower: Callable[..., Value], first: Value, *others: Value) -> Value:
     """A value of the first's dtype, made once shapes are known."""
-    return defer("Loop", lower, [first, *others], [_like(first).type])[0]
+    return defer("Collect", lower, [first, *others], [_like(first).type])[0]
 
 
 def import_if(node: OnnxNode, inputs: Sequence[Tensor | None], scope: Scope, import_graph: ImportGraph) -> list[Tensor]:
@@ -65,25 +66,22 @@ def import_loop(
         for info, value in list(zip(proto.output, body.graph.outputs, strict=True))[1 + len(states) :]
     ]
     scalar = ops.Reshape(shape=())
-    initial = [
+    control = [
         constant(np.int64(0)),
         scalar(condition.value) if condition else constant(True),
         scalar(trips.value) if trips else constant(np.iinfo(np.int64).max),
-        *(state.value for state in states),
-        *collected,
-        *body.captured,
     ]
-    carried = count, going, limit, *others = [_like(value) for value in initial]
-    ends = len(states), len(states) + len(collected)
-    verdict, *results = body.graph.apply(count, going, *others[: ends[0]], *others[ends[1] :])
-    appended = map(partial(_later, _append), others[ends[0] : ends[1]], results[ends[0] :], [count] * len(collected))
-    updated = [count + 1, scalar(verdict) if condition else going, limit, *results[: ends[0]], *appended]
+    initial = [control, [state.value for state in states], collected, body.captured]
+    (count, going, limit), held, lists, captured = (list(map(_like, values)) for values in initial)
+    carried = [count, going, limit, *held, *lists, *captured]
+    verdict, *results = body.graph.apply(count, going, *held, *captured)
+    appended = [_later(_append, rows, item, count) for rows, item in zip(lists, results[len(held) :], strict=True)]
+    updated = [count + 1, scalar(verdict) if condition else going, limit, *results[: len(held)], *appended, *captured]
     loop = ops.While(
-        condition=Graph(carried, binary("and", going, binary("less", count, limit))),
-        body=Graph(carried, [*updated, *others[ends[1] :]]),
+        condition=Graph(carried, binary("and", going, binary("less", count, limit))), body=Graph(carried, updated)
     )
-    total, _, _, *finals = loop.apply(*initial, name=node.name)
-    outputs = [*finals[: ends[0]], *(_later(_first_rows, rows, total) for rows in finals[ends[0] : ends[1]])]
+    total, _, _, *finals = loop.apply(*itertools.chain(*initial), name=node.name)
+    outputs = [*finals[: len(held)], *(_later(_first_rows, rows, total) for rows in finals[len(held) :][: len(lists)])]
     return list(map(Tensor, outputs, body.kinds[1:]))[: len(node.outputs)]
 
 

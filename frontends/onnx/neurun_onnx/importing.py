@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
 
-from neurun import TensorType, Value, constant
-from neurun.errors import Invalid, Unsupported
-from neurun.plugin import ModelFile, Results, defer
+from neurun import Limits, TensorType, Value, constant
+from neurun.errors import Unsupported
+from neurun.plugin import Results, defer
 from neurun.recipes.basic import convert
 from neurun_onnx.contrib import CONTRIB_OPERATORS, standard_nodes
 from neurun_onnx.control import CONTROL_OPERATORS
@@ -19,7 +21,7 @@ from neurun_onnx.faults import Blame
 from neurun_onnx.nodes import OnnxNode, in_running_order, read_opsets
 from neurun_onnx.operators.table import find_lowering
 from neurun_onnx.qdq import integer_form
-from neurun_onnx.schemas import TYPE_ATTRIBUTES, Schema, find_schema
+from neurun_onnx.schemas import TYPE_ATTRIBUTES, find_schema
 from neurun_onnx.scopes import Origin, Scope, Tensor
 from neurun_onnx.support import node_gaps
 from neurun_onnx.tensors import WORKING, Kind, read_tensor
@@ -34,8 +36,8 @@ _UNRANKED = {kind: TensorType(dtype, None) for kind, dtype in WORKING.items()}
 
 
 class Importer:
-    def __init__(self, file: ModelFile, functions: Iterable[FunctionProto] = ()) -> None:
-        self._path, self._limits = file.path, file.limits
+    def __init__(self, path: Path | None, limits: Limits, functions: Iterable[FunctionProto] = ()) -> None:
+        self._path, self._limits = path, limits
         self._functions = {(function.domain, function.name): function for function in functions}
         self._count = 0
 
@@ -63,26 +65,29 @@ class Importer:
     def _results(self, node: OnnxNode, scope: Scope) -> Sequence[Tensor]:
         inputs = scope.operands(node)
         if function := self._functions.get((node.domain, node.op_type)):
-            return self._call(function, node, inputs, scope)
-        opset = scope.opsets[""]
-        if not (schema := find_schema(node.op_type, opset)):
-            raise Invalid(f"opset {opset} has no such operator")
+            return self.call(function, node, inputs, scope)
+        opset = scope.opsets.get("", 0)
         # The survey of the model could not see attributes that a function call passes on, or definitions.
         if scope.depth and (gaps := list(node_gaps(node, opset))):
             raise Unsupported(f"neurun does not support {', '.join(gaps)}")
+        schema = find_schema(node.op_type, opset)
         schema.check(node, inputs)
         if node.op_type == "Constant":
             return [self._constant_node(node)]
+        if node.op_type == "Identity":
+            return list(filter(None, inputs))
         if node.op_type in CONTROL_OPERATORS:
             return CONTROL_OPERATORS[node.op_type](node, inputs, scope, self.graph)
-        kinds = schema.result_kinds(node, [tensor and tensor.kind for tensor in inputs])
+        given = [tensor and tensor.kind for tensor in inputs]
+        kinds = schema.result_kinds(node, given)
         origin, values = Origin(node, inputs), [tensor and tensor.value for tensor in inputs]
         if integer := integer_form(origin, partial(self._bound, opset=opset, kinds=kinds)):
             lower, values = integer
         elif find_lowering(node.op_type, opset):
             lower = self._bound(node, opset, kinds)
         else:
-            lower = partial(self._expand, schema, node, [tensor and tensor.kind for tensor in inputs], opset)
+            # A copy, since any part of the parsed model would keep all of it in memory.
+            lower = partial(_expand, deepcopy(node), given, opset, self._limits)
         declared = [_UNRANKED[kind] for kind in kinds]
         results = defer(node.label, partial(_lower, node.label, lower, declared), values, declared, node.name)
         return [Tensor(value, kind, origin) for value, kind in zip(results, kinds, strict=True)]
@@ -108,7 +113,7 @@ class Importer:
         kind = _LISTED_CONSTANTS[name]
         return Tensor(constant(np.array(node.get(name), WORKING[kind])), kind)
 
-    def _call(
+    def call(
         self, function: FunctionProto, node: OnnxNode, inputs: Sequence[Tensor | None], caller: Scope
     ) -> list[Tensor]:
         arguments = {default.name: default for default in function.attribute_proto} | dict(node.attributes)
@@ -121,13 +126,12 @@ class Importer:
         wanted = [str(inner) if outer else None for inner, outer in zip(function.output, node.outputs, strict=False)]
         return [scope[name or str(wanted[-1])] for name in wanted]
 
-    def _expand(
-        self, schema: Schema, node: OnnxNode, kinds: Sequence[Kind | None], opset: int, *values: Value | None
-    ) -> Results:
-        inputs = [Tensor(value, kind) if value and kind else None for value, kind in zip(values, kinds, strict=True)]
-        function = schema.definition(node, [tensor and (tensor.kind, tensor.value.shape) for tensor in inputs])
-        importer = Importer(ModelFile(b"", limits=self._limits))
-        return [tensor.value for tensor in importer._call(function, node, inputs, Scope({"": opset}))]
+
+def _expand(node: OnnxNode, kinds: Sequence[Kind | None], opset: int, limits: Limits, *values: Value | None) -> Results:
+    """The lowering of an operator that the standard defines by others."""
+    inputs = [Tensor(value, kind) if value and kind else None for value, kind in zip(values, kinds, strict=True)]
+    function = find_schema(node.op_type, opset).definition(node, [x and (x.kind, x.value.shape) for x in inputs])
+    return [tensor.value for tensor in Importer(None, limits).call(function, node, inputs, Scope({"": opset}))]
 
 
 def _lower(label: str, lower: Callable[..., Results], declared: Sequence[TensorType], *inputs: Value | None) -> Results:

@@ -37,7 +37,7 @@ def _import(model: ModelProto, file: ModelFile) -> Graph:
     scope = Scope(read_opsets(model.opset_import))
     constants = {tensor.name for tensor in model.graph.initializer}
     inputs = [_input(info, scope) for info in model.graph.input if info.name not in constants]
-    results = Importer(file, model.functions).graph(model.graph, scope)
+    results = Importer(file.path, file.limits, model.functions).graph(model.graph, scope)
     outputs = {str(info.name): _output(info, result) for info, result in zip(model.graph.output, results, strict=True)}
     return Graph(inputs, outputs, tensors={name: tensor.value for name, tensor in scope.tensors.items()})
 

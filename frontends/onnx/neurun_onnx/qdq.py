@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto
 
 from neurun import ElementType, Quantization, Value, ops
-from neurun.plugin import Array, Results
+from neurun.plugin import Array, Results, Shape
 from neurun.recipes.basic import convert, reinterpret, reshape, stored
 from neurun_onnx.nodes import OnnxNode
 from neurun_onnx.scopes import Origin, Tensor
@@ -30,10 +30,11 @@ _SELECTING = (
 
 
 class Integers(NamedTuple):
-    """Plain integers, and the quantized type that they stand for."""
+    """Plain integers, and the quantized type that they stand for. `shape` is empty unless they are weights."""
 
     value: Value
     element: ElementType
+    shape: Shape = ()
 
 
 def integer_form(origin: Origin, bind: Bind) -> tuple[Callable[..., Results], list[Value | None]] | None:
@@ -104,7 +105,8 @@ def _operands(origin: Origin) -> list[Integers] | None:
         if not factors or len(origin.inputs) < 3:
             return factors
         bias = _integers(origin.inputs[2])
-        return [*factors, Integers(bias.value, ElementType("int32"))] if bias and _is_bias(bias, *factors) else None
+        fits = bias and _is_bias(bias, *factors) and bias.shape == factors[1].shape[_channel_axis(origin.node) :][:1]
+        return [*factors, Integers(bias.value, ElementType("int32"))] if bias and fits else None
     if op_type not in _REQUANTIZING and op_type not in _SELECTING:
         return None
     found = [_integers(tensor) for tensor in (origin.inputs[:1] if op_type in _SELECTING else origin.inputs)]
@@ -116,20 +118,24 @@ def _factors(origin: Origin) -> list[Integers] | None:
     node, x, w = origin.node, _integers(origin.inputs[0]), _integers(origin.inputs[1])
     if not x or not w or not _is_per_tensor_byte(x.element) or w.element.dtype.itemsize != 1:
         return None
-    channel_axis = {"Conv": 0, "Gemm": 0 if node.get("transB") else 1}.get(node.op_type, 1)
     axis = w.element.quantization and w.element.quantization.axis
-    if axis is not None and (axis != channel_axis or (node.op_type == "MatMul" and w.value.rank != 2)):
+    if axis is not None and (axis != _channel_axis(node) or (node.op_type == "MatMul" and len(w.shape) != 2)):
         return None
     # Volumes and grouped transposed convolutions take several kernels, whose results are joined in floating point.
-    several = node.op_type.startswith("Conv") and (w.value.rank not in (3, 4) or w.value.data is None)
+    several = node.op_type.startswith("Conv") and len(w.shape) not in (3, 4)
     several |= node.op_type == "ConvTranspose" and node.get("group", 1) != 1
     return None if several or (node.get("alpha", 1), node.get("beta", 1)) != (1, 1) else [x, w]
 
 
+def _channel_axis(product: OnnxNode) -> int:
+    """The axis of the weights along which the output's channels lie."""
+    return 0 if product.op_type == "Conv" or product.get("transB") else 1
+
+
 def _is_bias(bias: Integers, x: Integers, w: Integers) -> bool:
-    """Whether it is a vector in the units of the sums."""
+    """Whether it is in the units of the sums."""
     given = bias.element.quantization
-    if not given or bias.element.dtype != "int32" or bias.value.rank != 1 or any(given.zero_points):
+    if not given or bias.element.dtype != "int32" or any(given.zero_points):
         return False
     return bool(np.allclose(given.scales, _sum_scales(x.element, w.element), rtol=1e-5, atol=0))
 
@@ -144,7 +150,14 @@ def _integers(tensor: Tensor | None) -> Integers | None:
         return None
     source = tensor.origin.inputs[0]
     element = source and _element(tensor.origin, source.kind)
-    return Integers(source.value, element) if source and element else None
+    return Integers(source.value, element, _weight_shape(source)) if source and element else None
+
+
+def _weight_shape(tensor: Tensor) -> Shape:
+    """Quantization-aware training leaves the weights as floats, before a QuantizeLinear."""
+    if tensor.origin and tensor.origin.node.op_type == "QuantizeLinear":
+        tensor = tensor.origin.inputs[0] or tensor
+    return tensor.value.shape if tensor.value.data is not None else ()
 
 
 def _element(origin: Origin, kind: Kind) -> ElementType | None:
@@ -155,8 +168,8 @@ def _element(origin: Origin, kind: Kind) -> ElementType | None:
         return None
     scale, *zero_point = (value.known() for value in given)
     axis = node.get("axis", 1)
-    if axis < 0 and source and source.value.type.ranked:
-        axis += source.value.rank
+    if axis < 0 and source:
+        axis += len(_weight_shape(source))
     if not (np.isfinite(scale) & (scale > 0)).all() or (node.op_type == "QuantizeLinear" and kind not in NATIVE):
         return None
     return ElementType(WORKING[kind], Quantization(scale, next(iter(zero_point), 0), axis))

@@ -104,8 +104,8 @@ class Schema:
 
 
 @lru_cache(maxsize=1024)
-def find_schema(op_type: str, opset: int) -> Schema | None:
+def find_schema(op_type: str, opset: int) -> Schema:
     try:
         return Schema(defs.get_schema(op_type, opset), opset)
     except defs.SchemaError:
-        return None
+        raise Invalid(f"opset {opset} has no such operator") from None

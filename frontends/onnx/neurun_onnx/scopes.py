@@ -43,7 +43,8 @@ class Scope:
     ) -> None:
         self.opsets, self.arguments, self.depth, self._parent = opsets, arguments or {}, depth, parent
         self.tensors: dict[str, Tensor] = {}
-        self.absent: set[str] = {""}
+        # The names that stand for an omitted optional input.
+        self.absent: set[str] = parent.absent if parent else {""}
         # For each computed value of the parent that is read here, the placeholder that stands for it.
         self.captured: dict[Value, Tensor] = {}
 

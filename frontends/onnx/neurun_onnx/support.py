@@ -15,7 +15,7 @@ from neurun_onnx.operators.table import DEFINED, LOWERINGS, find_lowering
 from neurun_onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, TYPE_ATTRIBUTES
 from neurun_onnx.tensors import NATIVE, WORKING, kind_name
 
-OPERATORS = frozenset({*LOWERINGS, *DEFINED, *CONTROL_OPERATORS, *CONTRIB_OPERATORS, "Constant"})
+OPERATORS = frozenset({*LOWERINGS, *DEFINED, *CONTROL_OPERATORS, *CONTRIB_OPERATORS, "Constant", "Identity"})
 
 
 def require_support(model: ModelProto) -> None:

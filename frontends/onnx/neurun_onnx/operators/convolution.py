@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Unpack
 
 from neurun import ElementType, Value, ops
 from neurun.errors import Invalid, Unsupported
@@ -12,7 +13,7 @@ from neurun.recipes.basic import reinterpret, reshape, stored, transpose
 from neurun.recipes.volumes import conv_3d
 from neurun_onnx.operators.table import operator
 from neurun_onnx.operators.windows import (
-    AutoPad,
+    Geometry,
     Sizes,
     Window,
     from_image,
@@ -21,12 +22,6 @@ from neurun_onnx.operators.windows import (
     stated_windows,
     to_image,
 )
-
-
-def _taps(w: Value, kernel_shape: Sizes) -> Sizes:
-    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
-        raise Invalid(f"kernel_shape {list(kernel_shape)} does not match the weights {w.type}")
-    return w.shape[2:]
 
 
 def _planar(w: Value) -> Value:
@@ -40,15 +35,11 @@ def conv(
     w: Value,
     bias: Value | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Sizes = (),
     group: int = 1,
-    kernel_shape: Sizes = (),
-    pads: Sizes = (),
-    strides: Sizes = (),
     output: ElementType | None = None,
+    **geometry: Unpack[Geometry],
 ) -> Value:
-    windows = sliding_windows(x, _taps(w, kernel_shape), strides, dilations, pads, auto_pad)
+    windows = sliding_windows(x, geometry, w)
     if x.shape[1] != w.shape[1] * group:
         raise Invalid(f"{x.shape[1]} input channels do not fit the weights {w.type} in {group} groups")
     if len(windows) > 2:
@@ -77,17 +68,13 @@ def conv_transpose(
     w: Value,
     bias: Value | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Sizes = (),
     group: int = 1,
-    kernel_shape: Sizes = (),
     output_padding: Sizes = (),
     output_shape: Sizes = (),
-    pads: Sizes = (),
-    strides: Sizes = (),
     output: ElementType | None = None,
+    **geometry: Unpack[Geometry],
 ) -> Value:
-    windows = stated_windows(x, _taps(w, kernel_shape), strides, dilations, pads if auto_pad != "VALID" else ())
+    windows, auto_pad = stated_windows(x, geometry, w), geometry.get("auto_pad", "NOTSET")
     extras = output_padding or [0] * len(windows)
     whole = [(n - 1) * k.stride + k.span + extra for n, k, extra in zip(x.shape[2:], windows, extras, strict=True)]
     sizes = output_shape[-len(windows) :]

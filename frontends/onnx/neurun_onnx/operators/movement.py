@@ -18,11 +18,6 @@ from neurun_onnx.operators.table import Ints, ints, number, operator
 BlockOrder = Literal["DCR", "CRD"]
 
 
-@operator("Identity")
-def identity(x: Value) -> Value:
-    return x
-
-
 @operator("Dropout")
 def dropout(x: Value, ratio: Value | float | None = None, training: Value | None = None, *, seed: int = 0) -> Results:
     if training is not None and number(training) and (ratio is None or number(ratio)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Unpack
 
 from neurun import ElementType, Value, ops, quantized
 from neurun.errors import Unsupported
@@ -13,8 +14,7 @@ from neurun.recipes import shapes
 from neurun.recipes.basic import binary, reinterpret, reshape, transpose, unary
 from neurun_onnx.operators.table import ints, operator
 from neurun_onnx.operators.windows import (
-    AutoPad,
-    Sizes,
+    Geometry,
     Window,
     from_image,
     image_parameters,
@@ -59,16 +59,12 @@ def _mean_with_padding(x: Value, windows: Sequence[Window], ceil_mode: int, outp
 def average_pool(
     x: Value,
     *,
-    kernel_shape: Sizes,
-    auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
     count_include_pad: int = 0,
-    dilations: Sizes = (),
-    pads: Sizes = (),
-    strides: Sizes = (),
     output: ElementType | None = None,
+    **geometry: Unpack[Geometry],
 ) -> Value:
-    windows = sliding_windows(x, kernel_shape, strides, dilations, pads, auto_pad)
+    windows = sliding_windows(x, geometry)
     if count_include_pad:
         if any(
             long != w and w.dilation > 1 for w, long in zip(windows, _overhanging(x, windows, ceil_mode), strict=True)
@@ -85,17 +81,13 @@ def average_pool(
 def lp_pool(
     x: Value,
     *,
-    kernel_shape: Sizes,
-    auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
-    dilations: Sizes = (),
     p: int = 2,
-    pads: Sizes = (),
-    strides: Sizes = (),
+    **geometry: Unpack[Geometry],
 ) -> Value:
-    windows = _overhanging(x, sliding_windows(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode)
+    windows = _overhanging(x, sliding_windows(x, geometry), ceil_mode)
     mean = _mean_with_padding(binary("pow", unary("abs", x), p), windows, ceil_mode=0)
-    return binary("pow", mean * math.prod(kernel_shape), 1 / p)
+    return binary("pow", mean * math.prod(window.taps for window in windows), 1 / p)
 
 
 @operator("MaxPool")
@@ -103,15 +95,11 @@ def max_pool(
     x: Value,
     *,
     outputs: int,
-    kernel_shape: Sizes,
-    auto_pad: AutoPad = "NOTSET",
     ceil_mode: int = 0,
-    dilations: Sizes = (),
-    pads: Sizes = (),
     storage_order: int = 0,
-    strides: Sizes = (),
+    **geometry: Unpack[Geometry],
 ) -> Results:
-    windows = _overhanging(x, sliding_windows(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode)
+    windows = _overhanging(x, sliding_windows(x, geometry), ceil_mode)
     real = x if x.quantization or x.dtype.kind == "f" else reinterpret(x, quantized(x.dtype, 1))
     greatest = reinterpret(_pool(ops.MaxPool2D, real, windows), x.element)
     return greatest if outputs == 1 else (greatest, _positions_of(greatest, x, windows, storage_order))
@@ -138,10 +126,8 @@ def _positions_of(greatest: Value, x: Value, windows: Sequence[Window], column_m
 
 
 @operator("MaxUnpool")
-def max_unpool(
-    x: Value, indices: Value, shape: Value | None = None, *, kernel_shape: Sizes, pads: Sizes = (), strides: Sizes = ()
-) -> Value:
-    pairs = zip(x.shape[2:], stated_windows(x, kernel_shape, strides, (), pads), strict=True)
+def max_unpool(x: Value, indices: Value, shape: Value | None = None, **geometry: Unpack[Geometry]) -> Value:
+    pairs = zip(x.shape[2:], stated_windows(x, geometry), strict=True)
     sizes = ints(shape) or [*x.shape[:2], *((n - 1) * w.stride + w.span - w.before - w.after for n, w in pairs)]
     empty = ops.Broadcast(shape=(math.prod(sizes),))(x.like(0))
     return reshape(ops.ScatterND()(empty, reshape(indices, (x.type.size, 1)), reshape(x, (x.type.size,))), sizes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Unpack
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from neurun.recipes.basic import binary, convert, reinterpret, reshape, stored, 
 from neurun_onnx.operators.convolution import conv
 from neurun_onnx.operators.products import matmul
 from neurun_onnx.operators.table import operator
-from neurun_onnx.operators.windows import AutoPad, Sizes, sliding_windows, spatial_amounts
+from neurun_onnx.operators.windows import Geometry, sliding_windows, spatial_amounts
 from neurun_onnx.tensors import Kind, native_dtype
 
 SUMS = ElementType("int32")
@@ -114,23 +115,21 @@ def conv_integer(
     x_zero: Value | None = None,
     w_zero: Value | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Sizes = (),
     group: int = 1,
-    kernel_shape: Sizes = (),
-    pads: Sizes = (),
-    strides: Sizes = (),
+    **geometry: Unpack[Geometry],
 ) -> Value:
     """A zero point that the run computes pads the input, and its share of the sums is taken off afterwards."""
     weights = _as_quantized(w, None, w_zero, 0)
-    convolve = partial(conv, dilations=dilations, group=group, kernel_shape=kernel_shape, strides=strides, output=SUMS)
+    convolve = partial(conv, w=weights, group=group, output=SUMS)
     if x_zero is None or x_zero.data is not None:
-        return convolve(_as_quantized(x, None, x_zero), weights, auto_pad=auto_pad, pads=pads)
-    x_zero, windows = reshape(x_zero, ()), sliding_windows(x, w.shape[2:], strides, dilations, pads, auto_pad)
+        return convolve(_as_quantized(x, None, x_zero), **geometry)
+    x_zero, windows = reshape(x_zero, ()), sliding_windows(x, geometry, w)
+    geometry["auto_pad"] = "VALID"
     if any(window.before or window.after for window in windows):
         x = ops.Pad(amounts=spatial_amounts(windows))(x - x_zero) + x_zero
     ones = constant(np.ones((1, x.shape[1], *(window.span for window in windows))), quantized("uint8", 1))
-    return convolve(_as_quantized(x, None, None), weights) - convert(x_zero, SUMS) * convolve(ones, weights)
+    sums, weight_sums = (convolve(image, **geometry) for image in (_as_quantized(x, None, None), ones))
+    return sums - convert(x_zero, SUMS) * weight_sums
 
 
 @operator("QLinearConv")
@@ -145,23 +144,8 @@ def qlinear_conv(
     zero: Value,
     bias: Value | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Sizes = (),
     group: int = 1,
-    kernel_shape: Sizes = (),
-    pads: Sizes = (),
-    strides: Sizes = (),
+    **geometry: Unpack[Geometry],
 ) -> Value:
-    result = conv(
-        _as_quantized(x, x_scale, x_zero),
-        _as_quantized(w, w_scale, w_zero, 0),
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-        output=_element(zero.dtype, scale, zero, None),
-    )
-    return stored(result)
+    factors = _as_quantized(x, x_scale, x_zero), _as_quantized(w, w_scale, w_zero, 0)
+    return stored(conv(*factors, bias, group=group, output=_element(zero.dtype, scale, zero, None), **geometry))

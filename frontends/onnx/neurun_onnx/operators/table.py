@@ -10,7 +10,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, TypeVar, Unpack, get_args, get_origin, get_type_hints
 
 from neurun import Value
 from neurun.plugin import Results
@@ -28,7 +28,10 @@ class Lowering:
     @cached_property
     def parameters(self) -> dict[str, tuple[Any, ...] | None]:
         """Each one's permitted values, or None for any."""
-        hints = {name: p.annotation for name, p in inspect.signature(self.function, eval_str=True).parameters.items()}
+        hints: dict[str, Any] = {}
+        for name, parameter in inspect.signature(self.function, eval_str=True).parameters.items():
+            is_group = get_origin(parameter.annotation) is Unpack
+            hints |= get_type_hints(*get_args(parameter.annotation)) if is_group else {name: parameter.annotation}
         return {name: get_args(hint) if get_origin(hint) is Literal else None for name, hint in hints.items()}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from neurun import Padding, Value
 from neurun.errors import Invalid
@@ -11,6 +11,16 @@ from neurun.recipes import shapes
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 Sizes = Sequence[int]
+
+
+class Geometry(TypedDict, total=False):
+    """The attributes that all windowed operators have."""
+
+    auto_pad: AutoPad
+    dilations: Sizes
+    kernel_shape: Sizes
+    pads: Sizes
+    strides: Sizes
 
 
 class Window(NamedTuple):
@@ -36,9 +46,13 @@ class Window(NamedTuple):
         return self._replace(before=before, after=total - before)
 
 
-def stated_windows(x: Value, taps: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes) -> list[Window]:
-    rank = x.rank - 2
-    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+def stated_windows(x: Value, geometry: Geometry, weights: Value | None = None) -> list[Window]:
+    """With the padding that `pads` gives, or none where `auto_pad` rules."""
+    rank, taps = x.rank - 2, geometry.get("kernel_shape") or (weights.shape[2:] if weights else ())
+    if weights and tuple(taps) != weights.shape[2:]:
+        raise Invalid(f"kernel_shape {list(taps)} does not match the weights {weights.type}")
+    strides, dilations = geometry.get("strides") or [1] * rank, geometry.get("dilations") or [1] * rank
+    pads = (geometry.get("auto_pad") in (None, "", "NOTSET") and geometry.get("pads")) or [0] * 2 * rank
     if rank < 1 or not len(taps) == len(strides) == len(dilations) == len(pads) / 2 == rank:
         raise Invalid(f"the kernel, strides, dilations and pads do not all fit the spatial axes of {x.type}")
     if min(*taps, *strides, *dilations) < 1 or min(pads) < 0:
@@ -46,10 +60,8 @@ def stated_windows(x: Value, taps: Sizes, strides: Sizes, dilations: Sizes, pads
     return list(map(Window, taps, strides, dilations, pads[:rank], pads[rank:]))
 
 
-def sliding_windows(
-    x: Value, taps: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: AutoPad
-) -> list[Window]:
-    windows = stated_windows(x, taps, strides, dilations, pads if auto_pad in ("NOTSET", "") else ())
+def sliding_windows(x: Value, geometry: Geometry, weights: Value | None = None) -> list[Window]:
+    windows, auto_pad = stated_windows(x, geometry, weights), geometry.get("auto_pad", "NOTSET")
     if not auto_pad.startswith("SAME"):
         return windows
     return [

@@ -133,13 +133,11 @@ def depthwise_arithmetic(target: Target, x: ElementType, filters: Filters, rows:
     return FLOAT if largest < _EXACT_IN_FLOAT else INT32 if bytes_only or largest < 2**31 else DOUBLE
 
 
-def unpacked_arithmetic(a: TensorType, b: TensorType, has_bias: bool) -> Arithmetic:
+def unpacked_arithmetic(target: Target, a: TensorType, b: TensorType) -> Arithmetic:
     """For two factors that are both computed by the run."""
     if not a.quantization:
         return FLOAT
-    if a.shape[-1] * largest_step(a.element) * largest_step(b.element) < _EXACT_IN_FLOAT and not has_bias:
-        return FLOAT
-    return INT32 if a.dtype.itemsize == b.dtype.itemsize == 1 else DOUBLE
+    return target.short_dot if a.dtype.itemsize == b.dtype.itemsize == 1 else DOUBLE
 
 
 def activation_element(x: ElementType, arithmetic: Arithmetic) -> ElementType:

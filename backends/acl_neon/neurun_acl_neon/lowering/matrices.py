@@ -106,20 +106,15 @@ def lower_unpacked(lowering: Lowering, group: Group) -> None:
     assert group.head is not None
     op, (left, right, *bias) = group.head.op, group.head.inputs
     assert isinstance(op, Staged)
-    a, b = lowering.contiguous_channels(lowering.view(left)), lowering.view(right)
-    b = lowering.contiguous_channels(b.transposed((1, 0)) if isinstance(op.product, ops.FullyConnected) else b)
+    a, b = (lowering.contiguous_channels(lowering.view(value)) for value in (left, right))
     finish = Finish(lowering, group, op.arithmetic.total)
     total = finish.total + finish.view(lowering.view(bias[0])).cast(finish.total.dtype) if bias else finish.total
     ending = finish.ending(op.finish(finish, total))
-    leading, (depth, channels) = ending.shape[:-1], b.shape[-2:]
+    leading, depth, channels = ending.shape[:-1], a.shape[-1], b.shape[-1]
     a = a.broadcast((*leading, depth))
     # Each row of the result finds its own matrix.
-    matrices = (
-        b._replace(shape=(*b.shape[:-2], 1, 1)).broadcast((*leading, 1))
-        if b.shape[:-2]
-        else b._replace(strides=(0,) * len(ending.shape))
-    )
-    walk = Walk(ending, [matrices, a])
+    matrices = b._replace(shape=(*b.shape[:-2], 1, 1)[-len(ending.shape) :], strides=b.strides[-len(ending.shape) :])
+    walk = Walk(ending, [matrices.broadcast((*leading, 1)), a])
     grid = walk.grid
     # With one row to each matrix, a run would step through the matrices.
     longest = 1 if grid.steps[-2] else grid.extents[-1]

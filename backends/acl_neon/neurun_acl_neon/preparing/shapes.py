@@ -62,6 +62,21 @@ def column_as_row(op: ops.Conv2D | ops.DepthwiseConv2D | ops.Pool2D, node: Node,
     return reshape(op.replace(**changes)(reshape(x, (batch, 1, height, channels)), *others), node.outputs[0].shape)
 
 
+def separated(op: ops.MaxPool2D, node: Node, uses: Uses) -> Value | None:
+    """The greatest in a large window is the greatest of its columns' greatest."""
+    if min(op.kernel) < 4 * max(op.stride):
+        return None
+    left, right, top, bottom = op.padding.value
+    down = ops.MaxPool2D(
+        kernel=(op.kernel[0], 1),
+        stride=(op.stride[0], 1),
+        dilation=op.dilation,
+        padding=Padding.explicit(0, 0, top, bottom),
+    )
+    across = op.replace(kernel=(1, op.kernel[1]), stride=(1, op.stride[1]), padding=Padding.explicit(left, right))
+    return across(down(node.inputs[0]))
+
+
 def without_multiplier(op: ops.DepthwiseConv2D, node: Node, uses: Uses) -> Value | None:
     x, weights, *bias = node.inputs
     multiplier = weights.shape[3] // x.shape[3]
@@ -101,4 +116,11 @@ def phases_as_channels(op: ops.TransposeConv, node: Node, uses: Uses) -> Value |
     return reshape(wide(x, wide_weights, *(np.tile(value.known(), stride) for value in bias)), y.shape)
 
 
-REWRITES: list[Rewrite] = [pad_as_concat, softmax_along_rows, column_as_row, without_multiplier, phases_as_channels]
+REWRITES: list[Rewrite] = [
+    pad_as_concat,
+    softmax_along_rows,
+    column_as_row,
+    separated,
+    without_multiplier,
+    phases_as_channels,
+]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from neurun import ElementType, Quantization, ops
 from neurun.plugin import Node, Rewrite, Uses, Value
-from neurun.recipes.basic import reinterpret
+from neurun.recipes.basic import reinterpret, reshape, transpose
 from neurun_acl_neon.lowering import factors
 from neurun_acl_neon.lowering.convolution import column_margins
 from neurun_acl_neon.lowering.factors import Filters, Staged, recentered
 from neurun_acl_neon.lowering.winograd import choose_tile
-from neurun_acl_neon.targets import Target
+from neurun_acl_neon.targets import Arithmetic, Target
 
 
 def stage_products(target: Target) -> Rewrite:
@@ -17,12 +17,10 @@ def stage_products(target: Target) -> Rewrite:
         x, weights, *bias = node.inputs
         types = x.type, weights.type, node.outputs[0].type
         if isinstance(op, ops.MatMul) or any(value.data is None for value in node.inputs[1:]):
-            arithmetic = factors.unpacked_arithmetic(x.type, weights.type, bool(bias))
-            if weights.quantization:
-                steps = ElementType(weights.dtype, Quantization(1, weights.quantization.zero_points[0]))
-                x, weights = (
-                    recentered(v, ElementType(arithmetic.activation)) for v in (x, reinterpret(weights, steps))
-                )
+            arithmetic = factors.unpacked_arithmetic(target, x.type, weights.type)
+            x, weights = _unpacked(
+                x, transpose(weights, (1, 0)) if isinstance(op, ops.FullyConnected) else weights, arithmetic
+            )
         elif isinstance(op, ops.DepthwiseConv2D):
             filters = Filters(weights, bias[0] if bias else None, channel_axis=3)
             arithmetic = factors.depthwise_arithmetic(target, x.element, filters, weights.shape[1])
@@ -37,3 +35,19 @@ def stage_products(target: Target) -> Rewrite:
         return Staged(product=op, arithmetic=arithmetic, types=types, winograd_tile=tile)(x, weights, *bias)
 
     return stage
+
+
+def _unpacked(a: Value, b: Value, arithmetic: Arithmetic) -> tuple[Value, Value]:
+    """Integers lose their zero points, and the rows of `b` that one instruction takes are interleaved."""
+    if not b.quantization:
+        return a, b
+    plain = ElementType(arithmetic.activation)
+    b = reinterpret(b, ElementType(b.dtype, Quantization(1, b.quantization.zero_points[0])))
+    a, b = recentered(a, plain), recentered(b, plain)
+    if arithmetic.depth > 1:
+        *leading, rows, columns = b.shape
+        if rows % arithmetic.depth:
+            b = ops.Pad(amounts=(*[(0, 0)] * len(leading), (0, -rows % arithmetic.depth), (0, 0)))(b)
+        grouped = reshape(b, (*leading, -1, arithmetic.depth, columns))
+        b = reinterpret(transpose(grouped, (*range(b.rank - 1), b.rank, b.rank - 1)), ElementType("int32"))
+    return a, b

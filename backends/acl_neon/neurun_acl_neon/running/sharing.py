@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from neurun_acl_neon.jobs import Calls, Invocation, Job, even_ranges
 
+_CYCLES_TO_START = 12_000  # waking the pool, and the inputs and outputs crossing over
 _CYCLES_TO_MEET = 2000  # for two threads; more take longer
 _CYCLES_PER_MOVED_BYTE = 0.1
 _CYCLES_PER_WEIGHT_BYTE = 0.06  # fetched ahead, while computing
@@ -68,6 +69,8 @@ def choose_thread_counts(chains: Sequence[Sequence[Job]], threads: int) -> list[
         totals = {count: total + _cycles(chain, count) for count, (total, _) in choices.items()}
         origins.append({count: before for count, (_, before) in choices.items()})
     chosen = [min(counts, key=lambda count: totals[count] + _meeting(count))]
+    if totals[chosen[0]] + _CYCLES_TO_START > sum(_cycles(chain, 1) for chain in chains):
+        return [1] * len(chains)
     for origin in reversed(origins[1:]):
         chosen.append(origin[chosen[-1]])
     return chosen[::-1][: len(chains)]

@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import neurun
+import neurun_cpu
+import neurun_tflite.plugin
 from neurun.errors import LimitExceeded, ModelError, Unsupported
+from neurun.plugin import Registry, hookimpl
 from neurun_tflite import schema as our_schema
 from neurun_tflite.tables import Tables
 from tests.tflite import oracle
@@ -130,6 +133,21 @@ def chain(*names):
 def test_unsupported_operators_are_named_all_at_once(names, message):
     with pytest.raises(Unsupported, match=message):
         neurun.Session(chain(*names))
+
+
+def test_a_plugin_defines_a_custom_operator():
+    class Plugin:
+        NEURUN_INTERFACE = 1
+
+        @hookimpl
+        def neurun_tflite_operators(self):
+            return {"Times": lambda factor, inputs, declared: inputs[0] * factor[0]}
+
+    registry = Registry()
+    for plugin in (neurun_cpu, neurun_tflite.plugin, Plugin()):
+        registry.add(plugin)
+    data = build(Subgraph([Op("Times", [fed(X)], [Tensor()], b"\x03")]))
+    np.testing.assert_array_equal(*neurun.Session(data, ["cpu"], registry=registry).run(X).values(), X * 3)
 
 
 @pytest.mark.parametrize("type_name", ["INT2", "UINT4", "FLOAT8_E4M3FN", "FLOAT8_E5M2", "STRING", "VARIANT"])

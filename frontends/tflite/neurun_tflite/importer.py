@@ -10,7 +10,7 @@ import numpy as np
 
 from neurun import Graph, Limits, Session, State, TensorType, Value, constant, ops
 from neurun.errors import InputError, Invalid, NeurunError
-from neurun.plugin import Array, defer, unique_names
+from neurun.plugin import Array, CustomOperator, defer, unique_names
 from neurun_tflite.lists import STORE_ITEM, as_item_store
 from neurun_tflite.operators import Lowering
 from neurun_tflite.records import Model, Operator, Subgraph, Tensor, Use
@@ -28,9 +28,9 @@ Operand = Value | Handle
 
 
 class Importer:
-    def __init__(self, model: Model, limits: Limits) -> None:
+    def __init__(self, model: Model, limits: Limits, custom: Mapping[str, CustomOperator]) -> None:
         self.model, self.limits = model, limits
-        self.lowerings = lowerings_for(model)
+        self.lowerings = lowerings_for(model, custom)
         self.initial: dict[str, Array] = {}
         self._called: dict[tuple[int, tuple[Handle | None, ...]], Scope] = {}
         self._constant_bytes = 0

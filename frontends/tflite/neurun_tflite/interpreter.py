@@ -80,7 +80,7 @@ class Interpreter:
             self._model = model = _read(ModelFile(*read_model(source), limits=limits))
         except NeurunError as error:
             raise ValueError(str(error)) from error
-        importer = cache(partial(Importer, model, limits))
+        importer = cache(partial(Importer, model, limits, installed().tflite_operators))
         open_session = partial(Session, backends=backends, threads=num_threads, limits=limits)
         self._workspaces = [Workspace(subgraph, importer, open_session) for subgraph in model.subgraphs]
         self._main = self._workspaces[0]
@@ -277,7 +277,7 @@ class SignatureRunner:
 
 
 def _read(file: ModelFile) -> Model:
-    loader = loader_for(file, [TfliteLoader(), *installed().loaders.values()])
+    loader = loader_for(file, list(installed().loaders.values()))
     if not isinstance(loader, TfliteLoader):
         raise ModelError(f"the model's format is {loader.name}, not .tflite", "run it with neurun.Session")
     return parse(file.data, file.limits)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from neurun.plugin import Graph, Loader, ModelFile, hookimpl
+from neurun.plugin import Graph, Loader, ModelFile, Registry, hookimpl
 
 NEURUN_INTERFACE = 1
 
 
 class TfliteLoader:
     name = ".tflite"
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
 
     def recognises(self, data: bytes) -> bool:
         return data[4:8] == b"TFL3"
@@ -17,7 +20,8 @@ class TfliteLoader:
         from neurun_tflite.importer import Importer
         from neurun_tflite.reader import parse
 
-        return Importer(parse(file.data, file.limits), file.limits).signature_graph(file.signature)
+        importer = Importer(parse(file.data, file.limits), file.limits, self._registry.tflite_operators)
+        return importer.signature_graph(file.signature)
 
     def signatures(self, file: ModelFile) -> list[str]:
         from neurun_tflite.reader import parse
@@ -26,5 +30,5 @@ class TfliteLoader:
 
 
 @hookimpl
-def neurun_loaders() -> list[Loader]:
-    return [TfliteLoader()]
+def neurun_loaders(registry: Registry) -> list[Loader]:
+    return [TfliteLoader(registry)]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 
 from neurun import Value
 from neurun.errors import Unsupported
-from neurun.plugin import CustomOperator, Results, installed
+from neurun.plugin import CustomOperator, Results
 from neurun_tflite.operators import BUILTINS, CUSTOM, Lowering
 from neurun_tflite.records import Model, Use
 
@@ -16,11 +17,10 @@ STRUCTURAL = frozenset(
 )
 
 
-def lowerings_for(model: Model) -> dict[tuple[str, bool], Lowering]:
+def lowerings_for(model: Model, custom: Mapping[str, CustomOperator]) -> dict[tuple[str, bool], Lowering]:
     """By an operator's name and whether it is custom. Names every unsupported operator at once."""
     plugins = {
-        name: Lowering(partial(_from_plugin, function), required=0, accepted=None)
-        for name, function in installed().tflite_operators.items()
+        name: Lowering(partial(_from_plugin, function), required=0, accepted=None) for name, function in custom.items()
     }
     known = {(name, False): lowering for name, lowering in BUILTINS.items()}
     known |= {(name, True): lowering for name, lowering in (CUSTOM | plugins).items()}

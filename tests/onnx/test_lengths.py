@@ -1,5 +1,8 @@
 """Sequences of many lengths share plans, where padding them cannot change a result."""
 
+import gc
+import weakref
+
 import numpy as np
 import onnx
 import pytest
@@ -66,6 +69,20 @@ def test_a_length_that_keeps_coming_gets_its_own_plan(plans, monkeypatch):
     for length in (3, 9, 9, 9):
         assert_matches(session, peer, tokens(length))
     assert [graph.inputs[0].shape[1] for graph in plans] == [3, 16, 9]
+
+
+def test_closing_a_session_frees_its_padded_plans():
+    session = neurun.Session(ATTENTION.data, ["cpu"])
+    session.run(tokens(3))
+    session.run(tokens(9))
+    gc.disable()
+    try:
+        operation = weakref.ref(session.placement[-1].node.op)
+        session.close()
+        del session
+        assert operation() is None
+    finally:
+        gc.enable()
 
 
 LENGTH = "shape = Shape (x) \n length = Gather (shape, one) \n"

@@ -170,8 +170,11 @@ class Buckets:
         return PaddedRun(bucket, length, lambda: Variant(self._specialize(shapes), self._toolchain))
 
     def _make(self, shapes: Sequence[Shape], axes: Sequence[Axes], longest: int) -> _Bucket:
+        # A family that referred back to `self` would keep the plans alive after their session is closed.
+        at_shapes = self._specialize
+
         def specialize(length: int) -> Specialized:
-            return self._specialize(_resized(shapes, axes, length))
+            return at_shapes(_resized(shapes, axes, length))
 
         key = (axes, _resized(shapes, axes, _SHORTEST))
         family = self._families.get(key, lambda: _Family(specialize, self._toolchain.compiler))

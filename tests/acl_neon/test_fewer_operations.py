@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from neurun import Graph, Padding, Session, ops, placeholder
-from neurun_acl_neon.targets import runnable_targets
+from neurun import ElementType, Graph, Padding, Session, constant, ops, placeholder, quantized
+from neurun_acl_neon.targets import TARGETS, runnable_targets
 from tests.acl_neon.kernels import kernels_by_cost
 
 TARGET_NAMES = [target.name for target in runnable_targets() if target.name not in ("avx512", "avx2_vnni")]
@@ -50,6 +50,18 @@ def test_winograd(shape, kernel, filters, target):
     graph, inputs = layer(shape, kernel, filters)
     assert "SpreadTiles" in kinds(graph, target)
     check(graph, inputs, target, 2e-5)
+
+
+@pytest.mark.parametrize("target", [name for name in TARGET_NAMES if not TARGETS[name].byte_dot])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_integer_winograd_is_exact_even_at_the_extremes(dtype, target):
+    rng, extremes = np.random.default_rng(0), np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    x = placeholder("x", (2, 15, 41, 67), quantized(dtype, 1, extremes[0]))
+    weights = constant(rng.choice(extremes, (40, 3, 3, 67)), quantized(dtype, 1, extremes[1]))
+    conv = ops.Conv2D(padding=Padding.same(), output=ElementType("int32"))
+    graph = Graph([x], conv(x, weights, rng.integers(-999, 999, 40, np.int32)))
+    assert "SpreadTiles" in kinds(graph, target)
+    check(graph, rng.choice(extremes, x.shape), target, 0)
 
 
 def test_winograd_is_not_used_on_few_channels():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurun.plugin import Array
-from neurun_acl_neon.codegen.builder import Index, Reg, literal
+from neurun_acl_neon.codegen.builder import Index, Reg, literal, size_of
 from neurun_acl_neon.codegen.jit import Kernel, Words
 from neurun_acl_neon.codegen.vectors import Vectors
 from neurun_acl_neon.kernels.tail import Tail, Total
@@ -59,10 +59,11 @@ def matrices(transform: Transform) -> Matrices:
 
 def _weighted(b: Vectors, weights: Sequence[float], vectors: Sequence[Reg]) -> Reg:
     terms = sorted(((w, x) for w, x in zip(weights, vectors, strict=True) if w), key=lambda term: term[0] != 1)
+    prefix = "f" if vectors[0].kind == "f4" else ""
     total = terms[0][1] if terms[0][0] == 1 else b.op("fmul", terms[0][1], terms[0][0])
     for weight, x in terms[1:]:
         if abs(weight) == 1:
-            total = b.op("fadd" if weight > 0 else "fsub", total, x)
+            total = b.op(prefix + ("add" if weight > 0 else "sub"), total, x)
         else:
             total = b.intrinsic("fmuladd", x, literal(weight, "f4", b.lanes), total)
     return total
@@ -84,7 +85,7 @@ def _collect(b: Vectors, transform: Transform, x: Sequence[Reg], count: int) -> 
     if len(x) == 1:
         return list(x)
     pairs = list(zip(x[1:-1:2], x[2:-1:2], strict=True))
-    halves = [[x[0], *(b.op(opcode, *pair) for pair in pairs), x[-1]] for opcode in ("fadd", "fsub")[:count]]
+    halves = [[x[0], *(_weighted(b, (1, sign), pair) for pair in pairs), x[-1]] for sign in (1, -1)[:count]]
     rows = matrices(transform).output[:count]
     return [_weighted(b, [row[0], *row[1:-1:2], row[-1]], halves[power % 2]) for power, row in enumerate(rows)]
 
@@ -95,11 +96,12 @@ class Tiles(Kernel):
 
     down: Transform
     across: Transform
+    kind: str
     channels: int
     tile_bytes: int
 
     def position(self, row: int, column: int) -> int:
-        return 4 * self.channels * (row * self.across.size + column)
+        return size_of(self.kind) * self.channels * (row * self.across.size + column)
 
 
 @dataclass(frozen=True)
@@ -110,22 +112,30 @@ class SpreadTiles(Tiles):
     pitch: int
 
     def emit(self, b: Vectors, words: Words) -> None:
-        output, rows, width = words.pointer(), words.pointers(self.down.size), min(self.channels, b.lanes)
+        output, rows, size = words.pointer(), words.pointers(self.down.size), size_of(self.kind)
+        lanes = b.target.vector_bytes // size
+        width = min(self.channels, lanes)
 
         def tile(index: Index) -> None:
             def vector(vector_index: Index) -> None:
-                channel = b.overlapping(vector_index, b.lanes, self.channels - width)
-                sources = [b.offset(b.offset(row, index, self.across.outputs * self.pitch), channel, 4) for row in rows]
-                place = b.offset(b.offset(output, index, self.tile_bytes), channel, 4)
+                channel = b.overlapping(vector_index, lanes, self.channels - width)
+                sources = [
+                    b.offset(b.offset(row, index, self.across.outputs * self.pitch), channel, size) for row in rows
+                ]
+                place = b.offset(b.offset(output, index, self.tile_bytes), channel, size)
                 columns = [
-                    _spread(b, self.down, [b.load(source, "f4", column * self.pitch, width) for source in sources])
+                    _spread(
+                        b,
+                        self.down,
+                        [b.load(source, self.kind, column * self.pitch, width, lanes) for source in sources],
+                    )
                     for column in range(self.across.size)
                 ]
                 for row, partial in enumerate(zip(*columns, strict=True)):
                     for column, result in enumerate(_spread(b, self.across, partial)):
                         b.store(result, place, self.position(row, column), width)
 
-            b.loop(-(-self.channels // b.lanes), vector)
+            b.loop(-(-self.channels // lanes), vector)
 
         b.loop(self.count, tile)
 
@@ -148,7 +158,9 @@ class CollectTiles(Tiles):
                 place = b.offset(b.offset(source, index, self.tile_bytes), channel, 4)
                 columns = []
                 for column in range(self.across.size):
-                    loaded = [b.load(place, "f4", self.position(row, column), width) for row in range(self.down.size)]
+                    loaded = [
+                        b.load(place, self.kind, self.position(row, column), width) for row in range(self.down.size)
+                    ]
                     columns.append(_collect(b, self.down, loaded, self.rows))
                 for pointers, partial in zip(arrays, zip(*columns, strict=True), strict=True):
                     at_tile = self.tail.advance(b, pointers, pixels=index, times=self.across.outputs)

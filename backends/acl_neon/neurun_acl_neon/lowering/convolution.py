@@ -15,7 +15,7 @@ from neurun_acl_neon.codegen.builder import size_of
 from neurun_acl_neon.jobs import Invocation, Job, Split
 from neurun_acl_neon.kernels.gemm import Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
-from neurun_acl_neon.lowering.factors import Filters, Staged, refusal
+from neurun_acl_neon.lowering.factors import refusal, staged_product
 from neurun_acl_neon.lowering.gemms import Multiplier, Panel, cache_sized, panel_buffers, some_blocks
 from neurun_acl_neon.lowering.matrices import lower_packed, readable_inputs, shifted_weights
 from neurun_acl_neon.lowering.tails import Finish, Walk
@@ -77,9 +77,7 @@ def convolution(op: ops.Conv2D | ops.TransposeConv, node: Node, target: Target) 
 
 
 def lower_convolution(lowering: Lowering, group: Group) -> None:
-    assert group.head is not None
-    assert isinstance(group.head.op, Staged)
-    if group.head.op.winograd_tile:
+    if staged_product(group)[0].winograd_tile:
         lower_winograd(lowering, group)
     else:
         lowering.add(_Convolution(lowering, group).job())
@@ -96,13 +94,11 @@ class _Part(NamedTuple):
 
 class _Convolution:
     def __init__(self, lowering: Lowering, group: Group) -> None:
-        assert group.head is not None
-        staged, (source, weights, *bias) = group.head.op, group.head.inputs
-        assert isinstance(staged, Staged)
-        op = staged.product
+        staged, source, self._filters = staged_product(group)
+        op, weights = staged.product, staged.types[1]
         assert isinstance(op, ops.Conv2D | ops.TransposeConv)
         self._target, self._arithmetic = lowering.target, staged.arithmetic
-        self._filters, self._zero_point = Filters(weights, bias[0] if bias else None), source.element.zero_point
+        self._zero_point = source.element.zero_point
         self._depth = weights.shape[3]
         x = lowering.view(source)
         self._x = x = readable_inputs(lowering, x, self._arithmetic, self._depth)

@@ -11,7 +11,7 @@ from neurun_acl_neon.jobs import Invocation, Job, one_by_one
 from neurun_acl_neon.kernels.window import Depthwise, Pool, Sweep, WindowKernel
 from neurun_acl_neon.lowering.along_axes import add_reduction
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
-from neurun_acl_neon.lowering.factors import Filters, Staged, refusal
+from neurun_acl_neon.lowering.factors import Filters, refusal, staged_product
 from neurun_acl_neon.lowering.maps import formula_cycles
 from neurun_acl_neon.lowering.matrices import forward_rows
 from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
@@ -71,18 +71,16 @@ def depthwise(op: ops.DepthwiseConv2D, node: Node, target: Target) -> Lower | De
 
 
 def _lower_depthwise(lowering: Lowering, group: Group) -> None:
-    assert group.head is not None
-    staged, (source, weights, *bias) = group.head.op, group.head.inputs
-    assert isinstance(staged, Staged)
+    staged, source, filters = staged_product(group)
     op, arithmetic, lanes = staged.product, staged.arithmetic, lowering.target.lanes
     assert isinstance(op, ops.DepthwiseConv2D)
-    filters, zero_point = Filters(weights, bias[0] if bias else None, channel_axis=3), source.element.zero_point
+    zero_point = source.element.zero_point
     planes = 2 if arithmetic.depth > 1 and not filters.fits("i1") else 1
     recipe = ("depthwise", arithmetic, lanes, filters.element, zero_point)
     packed = derive(recipe, filters.sources, lambda: _pack(filters, arithmetic, planes, zero_point, lanes))
     x, finish = forward_rows(lowering, lowering.view(source)), Finish(lowering, group, arithmetic.total)
     ending = finish.ending(staged.finish(finish))
-    sweep = _sweep(op, x, (weights.shape[1], weights.shape[2]), ending.shape[2])
+    sweep = _sweep(op, x, op.taps(*staged.types), ending.shape[2])
     _add_rows(
         lowering,
         op,

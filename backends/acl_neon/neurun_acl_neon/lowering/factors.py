@@ -8,7 +8,7 @@ import numpy as np
 
 from neurun import ElementType, Quantization, ops
 from neurun.formulas.expression import Expr
-from neurun.plugin import Array, Declined, Node, Operation, TensorType, Value, derive, integer_range
+from neurun.plugin import Array, Declined, Group, Node, Operation, TensorType, Value, derive, integer_range
 from neurun_acl_neon.codegen.builder import kind_of
 from neurun_acl_neon.lowering.tails import Finish
 from neurun_acl_neon.targets import DOUBLE, FLOAT, INT32, Arithmetic, Target
@@ -64,9 +64,9 @@ def largest_step(element: ElementType) -> int:
 class Filters:
     """Constant weights with the output channels first, less their zero points; and the bias."""
 
-    def __init__(self, weights: Value, bias: Value | None, channel_axis: int = 0) -> None:
-        self.element, self._axis = weights.element, channel_axis
-        self._stored = np.moveaxis(weights.known(), channel_axis, 0)
+    def __init__(self, op: ops.Product, weights: Value, bias: Value | None = None) -> None:
+        self.element, self._axis = weights.element, 3 if isinstance(op, ops.DepthwiseConv2D) else 0
+        self._stored = np.moveaxis(weights.known(), self._axis, 0)
         self.sources = [value.known() for value in (weights, bias) if value]
         self.bias = bias.known() if bias else np.zeros(len(self._stored), np.int32)
 
@@ -110,6 +110,14 @@ class Filters:
         if not zero_point:
             return bias
         return np.asarray(bias - zero_point * weights.reshape(len(weights), -1).sum(1, np.int64))
+
+
+def staged_product(group: Group) -> tuple[Staged, Value, Filters]:
+    """The operation, input and constant weights of the product that heads a group."""
+    assert group.head is not None
+    staged = group.head.op
+    assert isinstance(staged, Staged)
+    return staged, group.head.inputs[0], Filters(staged.product, *group.head.inputs[1:])
 
 
 def matrix_arithmetic(target: Target, x: ElementType, filters: Filters) -> Arithmetic:

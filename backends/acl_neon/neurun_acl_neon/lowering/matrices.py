@@ -11,7 +11,7 @@ from neurun_acl_neon.codegen.builder import size_of
 from neurun_acl_neon.jobs import Invocation, Job, Split
 from neurun_acl_neon.kernels.gemm import Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
-from neurun_acl_neon.lowering.factors import Filters, Staged, refusal
+from neurun_acl_neon.lowering.factors import Filters, Staged, refusal, staged_product
 from neurun_acl_neon.lowering.gemms import Multiplier, Panel, cache_sized, panel_buffers, some_blocks
 from neurun_acl_neon.lowering.sparse import sparse_job
 from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
@@ -44,10 +44,8 @@ def shifted_weights(filters: Filters, arithmetic: Arithmetic) -> int:
 
 
 def lower_packed(lowering: Lowering, group: Group) -> None:
-    assert group.head is not None
-    op, (source, weights, *bias) = group.head.op, group.head.inputs
-    assert isinstance(op, Staged)
-    filters, zero_point = Filters(weights, bias[0] if bias else None), source.element.zero_point
+    op, source, filters = staged_product(group)
+    zero_point = source.element.zero_point
     shift = shifted_weights(filters, op.arithmetic)
     x = readable_inputs(lowering, lowering.view(source), op.arithmetic, source.shape[-1])
     finish = Finish(lowering, group, op.arithmetic.total)

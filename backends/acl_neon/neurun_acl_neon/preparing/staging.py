@@ -22,12 +22,11 @@ def stage_products(target: Target) -> Rewrite:
                 x, transpose(weights, (1, 0)) if isinstance(op, ops.FullyConnected) else weights, arithmetic
             )
         elif isinstance(op, ops.DepthwiseConv2D):
-            filters = Filters(weights, bias[0] if bias else None, channel_axis=3)
-            arithmetic = factors.depthwise_arithmetic(target, x.element, filters, weights.shape[1])
+            arithmetic = factors.depthwise_arithmetic(target, x.element, Filters(op, weights, *bias), weights.shape[1])
         else:
-            arithmetic = factors.matrix_arithmetic(target, x.element, Filters(weights, bias[0] if bias else None))
+            arithmetic = factors.matrix_arithmetic(target, x.element, Filters(op, weights, *bias))
             x = recentered(x, factors.activation_element(x.element, arithmetic))
-        tile = choose_tile(target, op, *types) if isinstance(op, ops.Conv2D) else None
+        tile = choose_tile(target, op, arithmetic, types) if isinstance(op, ops.Conv2D) else None
         if isinstance(op, ops.Conv2D | ops.TransposeConv):
             width, step = types[2].shape[2], tile[1] if tile else 1
             margins = column_margins(op, weights.shape[2], x.shape[2], -(-width // step) * step)

@@ -1,5 +1,6 @@
 """Choosing a device, and what happens when the driver cannot do its part."""
 
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -63,6 +64,7 @@ def platform_with(*found):
     ("platforms", "message"),
     [
         ([], "no OpenCL driver.*install"),
+        ([platform_with()], "no usable device.*check"),
         ([platform_with(fake_device("CPU", 2, version="PoCL HSTR: pthread-x86_64-gnu-generic"))], "older than.*newer"),
     ],
 )
@@ -100,11 +102,14 @@ def test_kernels_shrink_to_the_group_size_that_the_driver_allows(monkeypatch):
     assert [launch.kernel.group_size for launch in launches] == [32]
 
 
-FORKING = """
+OPENING = """
 import os, sys, numpy as np, neurun
 x = neurun.placeholder("x", (4,))
 graph, zeros = neurun.Graph([x], {"y": x + 1}), np.zeros(4, np.float32)
 session = neurun.Session(graph, ["acl_cl"])
+"""
+
+FORKING = """
 session.run(zeros)
 if os.fork() == 0:
     for attempt in (lambda: session.run(zeros), lambda: neurun.Session(graph, ["acl_cl"])):
@@ -120,10 +125,20 @@ print(os.wait()[1], session.run(zeros)["y"].sum())
 
 
 def test_use_after_a_fork_is_an_error_and_harms_nothing():
-    run = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True, timeout=60, check=True)
+    run = subprocess.run(
+        [sys.executable, "-c", OPENING + FORKING], capture_output=True, text=True, timeout=60, check=True
+    )
     *errors, child, parent = run.stdout.splitlines()
     assert ["does not survive a fork" in error and "spawn" in error for error in errors] == [True, True]
     assert (child, parent) == ("4.0", "0 4.0")
+
+
+def test_a_home_that_cannot_be_written_to_does_no_harm(tmp_path):
+    (tmp_path / "file").touch()
+    environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
+    environment |= {"HOME": str(tmp_path / "file"), "POCL_CACHE_DIR": str(tmp_path)}
+    script = OPENING + "print(session.run(zeros)['y'].sum())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, env=environment) == "4.0\n"
 
 
 def test_pyopencl_is_imported_only_when_the_backend_is_opened():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from neurun.errors import BackendError
@@ -25,6 +26,10 @@ class OpenCl(Backend):
 
     def __init__(self, options: OpenClOptions, threads: int) -> None:
         super().__init__(options, threads)
+        # pyopencl's own caches have no bound, and fail in a read-only home.
+        os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
+        # Otherwise PoCL compiles each kernel twice, although ours state their work-group size.
+        os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
         try:
             from neurun_acl_cl.engine import Engine
         except ImportError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 
 import pyopencl as cl
@@ -10,7 +11,6 @@ from neurun.errors import BackendError
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.driver import calling
 
-_ABSENT = (cl.status_code.PLATFORM_NOT_FOUND_KHR, cl.status_code.DEVICE_NOT_FOUND)
 _LARGEST_GROUP = 256
 # Drivers keep a little local memory for themselves.
 _RESERVED_LOCAL_BYTES = 64
@@ -18,15 +18,10 @@ _DP4A = 61
 
 
 def all_devices() -> list[cl.Device]:
-    devices: list[cl.Device] = []
     with calling("list its devices"):
-        try:
-            for platform in cl.get_platforms():
-                devices += platform.get_devices()
-        except cl.Error as error:
-            if error.code not in _ABSENT:
-                raise
-        devices = [d for d in devices if d.available and d.compiler_available and d.endian_little]
+        platforms = _platforms()
+        found = (device for platform in platforms for device in platform.get_devices())
+        devices = [d for d in found if d.available and d.compiler_available and d.endian_little]
         usable = [device for device in devices if not _outdated_pocl(device)]
     if usable:
         return usable
@@ -35,10 +30,24 @@ def all_devices() -> list[cl.Device]:
             "the only OpenCL driver is a PoCL that is older than this processor and cannot compile for it",
             "install your GPU's OpenCL driver, or a newer PoCL such as Debian's pocl-opencl-icd",
         )
+    if platforms:
+        raise BackendError(
+            "the installed OpenCL drivers offer no usable device",
+            "check that this process may use the GPU; PoCL needs a writable home or POCL_CACHE_DIR",
+        )
     raise BackendError(
-        "no OpenCL driver with a usable device is installed",
+        "no OpenCL driver is installed",
         "install your GPU's OpenCL driver, or `pip install 'pyopencl[pocl]'` for one that runs on the CPU",
     )
+
+
+def _platforms() -> Sequence[cl.Platform]:
+    try:
+        return cl.get_platforms()
+    except cl.Error as error:
+        if error.code == cl.status_code.PLATFORM_NOT_FOUND_KHR:
+            return []
+        raise
 
 
 def _outdated_pocl(device: cl.Device) -> bool:

@@ -11,9 +11,6 @@ import pyopencl as cl
 
 from neurun.errors import BackendError
 
-# Otherwise PoCL compiles each kernel twice, although ours already state their work-group size.
-os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-
 _STATUS_NAMES = {getattr(cl.status_code, name): name for name in dir(cl.status_code) if name.isupper()}
 _SHORT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,

@@ -56,8 +56,7 @@ class Program:
         return ["-cl-std=CL1.2", "-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else [])]
 
     def _build(self, program: cl.Program) -> cl.Program:
-        # False turns off pyopencl's own cache, which has no bound.
-        program.build(self._options(), cache_dir=False)  # type: ignore[arg-type]
+        program.build(self._options())
         return program
 
     def _load(self, source: str) -> cl.Program:

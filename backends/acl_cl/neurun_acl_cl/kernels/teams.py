@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from neurun.formulas.expression import Formula, Primitive, operand
 from neurun.plugin import DType
-from neurun_acl_cl.codegen.code import Code, Lanes
+from neurun_acl_cl.codegen.code import GROUP_SIZE, Code, Lanes
 from neurun_acl_cl.codegen.dialect import c_type
 from neurun_acl_cl.codegen.index import ALWAYS, Index, all_of, ceil_div
 from neurun_acl_cl.codegen.traits import Traits
@@ -16,7 +16,7 @@ _ITEMS_PER_UNIT = 1024
 _MOST_TERMS_EACH = 512
 _FEWEST_TERMS_EACH = 4
 _COALESCED = 32
-_LARGEST_GROUP = 256
+_LOCAL_BYTES_EACH = 32
 _UNROLL = 8
 
 Merge = Callable[[Lanes, Lanes], Lanes]
@@ -26,10 +26,14 @@ def combining(primitive: Primitive, dtype: DType) -> Formula:
     return Formula.of(operand(0, dtype).apply(primitive, operand(1, dtype)))
 
 
-def team_size(traits: Traits, tasks: int, terms: int, adjacent: bool) -> int:
+def _group_limit(traits: Traits) -> int:
+    return min(traits.group_limit, traits.local_bytes // _LOCAL_BYTES_EACH)
+
+
+def _team_size(traits: Traits, tasks: int, terms: int, adjacent: bool) -> int:
     """How many work-items share a task. `adjacent` says that its terms lie side by side in memory."""
     size = 1
-    while 2 * size <= min(traits.group_limit, _LARGEST_GROUP, terms // _FEWEST_TERMS_EACH):
+    while 2 * size <= min(_group_limit(traits), terms // _FEWEST_TERMS_EACH):
         idle = tasks * size < traits.units * _ITEMS_PER_UNIT or (adjacent and size < _COALESCED)
         if not (traits.gpu and idle) and terms <= size * _MOST_TERMS_EACH:
             break
@@ -42,12 +46,12 @@ class Team:
 
     def __init__(self, code: Code, tasks: int, terms: int, adjacent: bool) -> None:
         self._code, self._terms = code, terms
-        self._size = size = team_size(code.traits, tasks, terms, adjacent)
+        self._size = size = _team_size(code.traits, tasks, terms, adjacent)
         if size == 1:
             self.task, self._member = code.launch_items(tasks), Index()
             self._real = self.leads = ALWAYS
             return
-        teams = min(max(min(code.traits.group_limit, _LARGEST_GROUP // 2) // size, 1), tasks)
+        teams = min(max(min(_group_limit(code.traits), GROUP_SIZE) // size, 1), tasks)
         group, self._item = code.launch(ceil_div(tasks, teams), teams * size)
         team, self._member = divmod(self._item, size) if adjacent else divmod(self._item, teams)[::-1]
         self._spacing = 1 if adjacent else teams

@@ -1,9 +1,19 @@
-"""MobileNetV2 and ResNet-50 as torchvision defines them, with batch norm folded and random weights."""
+"""What opencl.py times: the speed set's image models, and MobileNetV2 and ResNet-50 as torchvision defines them.
+
+Those two have batch norm folded and random weights.
+"""
 
 import numpy as np
 
 from neurun import ElementType, Graph, Padding, Quantization, Value, constant, ops, placeholder, quantized
 
+IMAGE_MODELS = """
+    blazeface_full_sparse_fp16 blazeface_short_fp16 deeplab_v3_257_fp32 efficientnet_lite_objectron_fp16
+    face_landmark_fp16 hand_landmark_lite_fp16 mobilenet_v1_025_224_fp32 mobilenet_v2_224_fp32
+    pose_landmark_full_fp16 selfie_segmentation_fp16 tiny_resnet8_fp32 tiny_vww_mobilenet_fp32
+    mobilenet_v1_075_192_uint8 mobilenet_v2_224_int8 mobilenet_v2_224_uint8 movenet_lightning_int8
+    ssd_mobilenet_v1_uint8 ssd_mobilenet_v3_small_int8 tiny_resnet8_int8 tiny_vww_mobilenet_int8 unet_prisma_int8
+"""
 ACTIVATION = quantized("int8", 0.05, -10)
 
 

@@ -27,13 +27,6 @@ from timing import markdown_table, milliseconds, race
 
 NETWORKS = {"MobileNetV2": networks.mobilenet_v2, "ResNet-50": networks.resnet50}
 BATCHES = (1, 64)
-IMAGE_MODELS = """
-    blazeface_full_sparse_fp16 blazeface_short_fp16 deeplab_v3_257_fp32 efficientnet_lite_objectron_fp16
-    face_landmark_fp16 hand_landmark_lite_fp16 mobilenet_v1_025_224_fp32 mobilenet_v2_224_fp32
-    pose_landmark_full_fp16 selfie_segmentation_fp16 tiny_resnet8_fp32 tiny_vww_mobilenet_fp32
-    mobilenet_v1_075_192_uint8 mobilenet_v2_224_int8 mobilenet_v2_224_uint8 movenet_lightning_int8
-    ssd_mobilenet_v1_uint8 ssd_mobilenet_v3_small_int8 tiny_resnet8_int8 tiny_vww_mobilenet_int8 unet_prisma_int8
-"""
 MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 TOLERANCE = 1e-3
 
@@ -206,7 +199,8 @@ def main() -> int:
     parser.add_argument("--json", type=Path, help="write the results, with each kernel's time, here")
     arguments = parser.parse_args()
     races = [(name, batch) for name in NETWORKS for batch in BATCHES if arguments.only != "models"]
-    paths = [arguments.models / f"{name}.tflite" for name in IMAGE_MODELS.split() if arguments.only != "torch"]
+    names = networks.IMAGE_MODELS.split() if arguments.only != "torch" else []
+    paths = [arguments.models / f"{name}.tflite" for name in names]
 
     # Drivers compile on one core, so other processes fill the cache first.
     makers = [partial(NETWORKS[name], batch, int8) for name, batch in races for int8 in (False, True)]

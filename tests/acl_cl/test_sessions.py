@@ -79,8 +79,10 @@ def test_autotune_takes_the_fastest_and_remembers_it(monkeypatch, capfd, dense):
 
 
 def test_float16_is_used_only_on_request(monkeypatch, dense):
+    pocl = "Portable Computing Language"
+
     def error(**options):
-        (got,) = open_session(dense.graph, **options).run(dense.inputs).values()
+        (got,) = open_session(dense.graph, device=pocl, **options).run(dense.inputs).values()
         return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
 
     (wanted,) = Session(dense.graph, ["cpu"]).run(dense.inputs).values()

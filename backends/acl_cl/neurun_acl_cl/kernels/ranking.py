@@ -15,7 +15,7 @@ from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.head import LAUNCH_CYCLES
 from neurun_acl_cl.kernels.tilings import Problem, Tiling, possible_tilings, up
 
-_SHORTLIST = 24
+_SHORTLIST = 12
 
 # One compute unit has so much.
 _SCHEDULERS = 4

@@ -168,11 +168,12 @@ def alone(path: Path, arguments: argparse.Namespace) -> dict:
     ours = Ours(path, arguments.autotune)
     wanted = neurun.Session(path, ["cpu"]).run(ours.inputs)
     error = max(relative_error(ours.outputs[name], array) for name, array in wanted.items())
+    exact = all(np.array_equal(ours.outputs[name], y) for name, y in wanted.items() if y.dtype.kind != "f")
     return {
         "model": path.stem,
         "times": race({"on device": ours.on_device, "host to host": ours.from_host}, arguments.seconds / 2),
         "error": error,
-        "right": error <= TOLERANCE,
+        "right": exact and error <= TOLERANCE,
         "profile": ours.profile(),
     }
 

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
 
 from neurun.formulas.expression import Expr, Formula, const, operand
 from neurun.ir.graph import Graph, Node
+from neurun.ir.types import DType
 from neurun.ir.value import Value
 from neurun.ops.elementwise import Elementwise
 
@@ -59,16 +64,40 @@ def group_nodes(graph: Graph, accepts: Callable[[Group], bool]) -> list[Group]:
 def _alone(node: Node) -> Group:
     if not isinstance(node.op, Elementwise):
         return Group((node,), node)
-    operands: dict[Value, Expr] = {}
-    formula = node.op.formula(*(value.type for value in node.inputs))
-    result = formula(*(_operand(value, operands) for value in node.inputs))
-    return Group((node,), None, Formula.of(result), tuple(operands))
+    operands: dict[Value, int] = {}
+    sources = tuple([_source(value, operands) for value in node.inputs])
+    return Group((node,), None, _wired(node.op.formula(*[v.type for v in node.inputs]), sources), tuple(operands))
 
 
-def _operand(value: Value, operands: dict[Value, Expr]) -> Expr:
+class _Source(NamedTuple):
+    """An operand's position, or a scalar's bytes."""
+
+    content: int | bytes
+    dtype: DType
+
+
+class _Inlined(NamedTuple):
+    formula: Formula
+    sources: tuple[_Source, ...]
+
+
+def _source(value: Value, operands: dict[Value, int]) -> _Source:
     if value.data is not None and value.data.size == 1:
-        return const(value.data.item(), value.dtype)
-    return operands.setdefault(value, operand(len(operands), value.dtype))
+        return _Source(value.data.tobytes(), value.dtype)
+    return _Source(operands.setdefault(value, len(operands)), value.dtype)
+
+
+# Layers and unrolled loops repeat the same formulas many times.
+@lru_cache(maxsize=1024)
+def _wired(formula: Formula, sources: tuple[_Source | _Inlined, ...]) -> Formula:
+    def expression(source: _Source | _Inlined) -> Expr:
+        if isinstance(source, _Inlined):
+            return source.formula(*map(expression, source.sources))
+        if isinstance(source.content, int):
+            return operand(source.content, source.dtype)
+        return const(np.frombuffer(source.content, source.dtype).item(), source.dtype)
+
+    return Formula.of(formula(*map(expression, sources)))
 
 
 def _merge(producer: Group, consumer: Group) -> Group | None:
@@ -78,16 +107,13 @@ def _merge(producer: Group, consumer: Group) -> Group | None:
     if consumer.head and made in consumer.head.inputs:
         return None
     head = producer.head or consumer.head
-    operands: dict[Value, Expr] = {}
-    if head:
-        _operand(head.outputs[0], operands)
+    operands = {head.outputs[0]: 0} if head else {}
+    inlined: _Source | _Inlined = _Source(0, made.dtype)
     if producer.formula:
-        inlined = producer.formula(*(_operand(value, operands) for value in producer.operands))
-    else:
-        inlined = operands[made]
+        inlined = _Inlined(producer.formula, tuple([_source(value, operands) for value in producer.operands]))
     assert consumer.formula is not None
-    formula = Formula.of(
-        consumer.formula(*(inlined if v is made else _operand(v, operands) for v in consumer.operands))
+    formula = _wired(
+        consumer.formula, tuple([inlined if v is made else _source(v, operands) for v in consumer.operands])
     )
     if len(operands) > _MOST_OPERANDS or len(formula.terms) > _MOST_TERMS:
         return None

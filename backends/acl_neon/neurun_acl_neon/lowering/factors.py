@@ -14,6 +14,7 @@ from neurun_acl_neon.lowering.tails import Finish
 from neurun_acl_neon.targets import DOUBLE, FLOAT, INT32, Arithmetic, Target
 
 _EXACT_IN_FLOAT = 1 << 24
+_MOST_UNROLLED_ROWS = 16
 
 
 class Staged(Operation):
@@ -133,7 +134,7 @@ def depthwise_arithmetic(target: Target, x: ElementType, filters: Filters, rows:
     if not x.quantization:
         return FLOAT
     bytes_only = x.dtype.itemsize == filters.element.dtype.itemsize == 1
-    if bytes_only and target.byte_dot and rows > 1 and filters.centered.max() <= 254:
+    if bytes_only and target.byte_dot and 1 < rows <= _MOST_UNROLLED_ROWS and filters.centered.max() <= 254:
         return target.byte_dot
     if bytes_only and target.family == "arm":
         return target.short_dot

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from neurun.formulas.expression import Formula
 from neurun_acl_neon.codegen.builder import size_of
@@ -14,6 +15,7 @@ from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Grid, View, collapse, grain
 
 
+@lru_cache(maxsize=1024)
 def formula_cycles(formula: Formula) -> float:
     """For one vector."""
     slow = {"const": 0, "operand": 1, "div": 12, "sqrt": 16, "lookup": 8, "sin": 600, "cos": 600, "pow": 900}

@@ -15,6 +15,7 @@ from neurun_acl_neon.lowering.factors import Filters, Staged, refusal, staged_pr
 from neurun_acl_neon.lowering.gemms import Multiplier, Panel, cache_sized, panel_buffers, some_blocks
 from neurun_acl_neon.lowering.sparse import sparse_job
 from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
+from neurun_acl_neon.lowering.tiling import MANY_PIXELS
 from neurun_acl_neon.targets import FLOAT, Arithmetic, Target
 from neurun_acl_neon.views import View, grain
 
@@ -73,8 +74,9 @@ def flat_multiplier(
     input_sum_factor: int = 0,
 ) -> Multiplier:
     walk = Walk(ending, [x])
-    # Beyond a few tiles the count no longer matters, and a new count then finds its kernels compiled.
-    pixels = min(walk.grid.extents[-1], 240)
+    # One tiling for all but the smallest counts lets plans of any length or batch share the packed weights.
+    run = walk.grid.extents[-1]
+    pixels = run if run < 6 else MANY_PIXELS
     patch = Patch(1, 1, 0, depth, walk.grid.steps[-1])
     return Multiplier(target, arithmetic, patch, walk, pixels, channels, input_sum_factor=input_sum_factor)
 
@@ -117,7 +119,9 @@ def lower_unpacked(lowering: Lowering, group: Group) -> None:
     # With one row to each matrix, a run would step through the matrices.
     longest = 1 if grid.steps[-2] else grid.extents[-1]
     patch = Patch(1, 1, 0, depth, grid.steps[-1])
-    multiplier = Multiplier(lowering.target, op.arithmetic, patch, walk, min(longest, 240), channels, b.strides[-2])
+    multiplier = Multiplier(
+        lowering.target, op.arithmetic, patch, walk, min(longest, MANY_PIXELS), channels, b.strides[-2]
+    )
     b = b._replace(strides=(*b.strides[:-1], size_of(b.kind)))
 
     def calls(start: int, stop: int) -> list[Invocation]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from neurun import ops
@@ -17,6 +18,7 @@ from neurun_acl_neon.views import Buffer, View
 
 # A tail is repeated for every register of a tile.
 _MOST_TAIL_TERMS = 64
+_MOST_TABLE_WORDS = 1 << 21
 
 
 def claim(node: Node, target: Target) -> Lower | Declined:
@@ -27,8 +29,22 @@ def claim(node: Node, target: Target) -> Lower | Declined:
             return Declined("the generic target has no float16")
         if not value.type.size and not isinstance(node.op, ops.Concat):
             return Declined("a tensor is empty")
+    if _table_words(node) > _MOST_TABLE_WORDS:
+        return Declined("it has too many rows to list ahead of the run", remedy="use a smaller batch")
     lower: Lower | Declined = stages(node, target)
     return lower
+
+
+def _table_words(node: Node) -> int:
+    """Most kernels are called for each row, with a pointer for each row of their window."""
+    op, types = node.op, [value.type for value in node.inputs]
+    if isinstance(op, ops.Gather):
+        return math.prod(types[0].shape[: op.batch_dims])
+    rows = math.prod(node.outputs[0].shape[:-2])
+    if isinstance(op, ops.Windowed):
+        groups = types[0].shape[3] // types[1].shape[3] if isinstance(op, ops.Conv2D) else 1
+        return rows * groups * op.taps(*types)[0]
+    return rows if isinstance(op, ops.MatMul | ops.Resize) else 0
 
 
 def lower_partition(partition: Graph, target: Target) -> Lowering:

@@ -13,6 +13,8 @@ from neurun_acl_neon.kernels.gemm import steps_per_load
 from neurun_acl_neon.targets import Arithmetic, Target
 
 _MOST_PIXELS = 16
+# Stands for any large count. Most tiles divide it.
+MANY_PIXELS = 3360
 
 
 class Problem(NamedTuple):

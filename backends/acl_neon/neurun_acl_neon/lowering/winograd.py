@@ -22,7 +22,7 @@ from neurun_acl_neon.lowering.factors import Filters, Staged, largest_step, stag
 from neurun_acl_neon.lowering.gemms import panel_buffers
 from neurun_acl_neon.lowering.matrices import flat_multiplier, forward_rows
 from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
-from neurun_acl_neon.lowering.tiling import Problem, choose_tiling
+from neurun_acl_neon.lowering.tiling import MANY_PIXELS, Problem, choose_tiling
 from neurun_acl_neon.targets import Arithmetic, Target
 from neurun_acl_neon.views import Ref, View, grain
 
@@ -49,7 +49,7 @@ def choose_tile(target: Target, op: ops.Conv2D, arithmetic: Arithmetic, types: S
         return None
 
     def product_cycles(pixels: int, in_one_call: int, positions: int, length: int) -> float:
-        problem = Problem(target, arithmetic, min(in_one_call, 240), filters, 1, length, 1, False)
+        problem = Problem(target, arithmetic, min(in_one_call, MANY_PIXELS), filters, 1, length, 1, False)
         fetching = positions * length * filters * size_of(arithmetic.weight) / _WEIGHT_BYTES_PER_CYCLE
         return math.hypot(positions * pixels * choose_tiling(problem).cycles, fetching)
 

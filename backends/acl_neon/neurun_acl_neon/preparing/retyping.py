@@ -71,6 +71,8 @@ class _Retyper:
 def retyped(partition: Graph, target: Target) -> Graph:
     multiplies = any(isinstance(node.op, ops.Product) and node.inputs[0].quantization for node in partition.nodes)
     retyper = _Retyper(target.byte_dot.activation if target.byte_dot and multiplies else None)
+    if all(retyper.inside(value.element) is value.element for value in partition.read_counts):
+        return partition
     for node in partition.nodes:
         retyper.copy(node)
     outputs = [

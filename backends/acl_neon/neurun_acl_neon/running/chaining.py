@@ -10,6 +10,7 @@ from neurun_acl_neon.jobs import Job
 from neurun_acl_neon.views import FLAT_GRAIN, Buffer
 
 _LONGEST_CHAIN = 32
+_MOST_CALLS = 200_000
 # Costs are in bytes fetched from beyond the second-level cache.
 _COST_OF_A_CALL = 1000
 _COST_OF_A_WEIGHT = 0.3  # fetched in order, and while computing
@@ -68,6 +69,8 @@ class Chains:
                 reach[job.reads[0]] = job.reach
             steps, size = job.units / (job.grain or job.units), job.weight_bytes
             calls, weights, refetched = calls + steps, weights + size, refetched + steps * size
+            if not alone and calls > _MOST_CALLS:
+                return
             spilled = min(max((held + weights) / self._cache - 0.7, 0), 1)
             streaming = calls * _COST_OF_A_CALL + spilled * (refetched * _COST_OF_A_WEIGHT + passing)
             yield start, stored + (0 if alone else streaming)

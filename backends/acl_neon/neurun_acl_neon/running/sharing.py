@@ -50,6 +50,8 @@ def _best_cut(job: Job, count: int) -> _Cut:
 
 def share(job: Job, count: int) -> list[list[Invocation]]:
     """The whole job, in at most `count` parts."""
+    if count == 1:
+        return [job.calls(0, job.units)]
     cut = _best_cut(job, count)
     return [cut.calls(start, stop) for start, stop in even_ranges(cut.units, count, cut.alignment)]
 
@@ -61,15 +63,18 @@ def choose_thread_counts(chains: Sequence[Sequence[Job]], threads: int) -> list[
         return [1] * len(chains)
     totals = {count: 0.0 if count == 1 else math.inf for count in counts}
     origins: list[dict[int, int]] = []
+    serial = 0.0
     for chain in chains:
+        cycles = {count: _cycles(chain, count) for count in counts}
+        serial += cycles[1]
         choices = {
             count: min((totals[before] + _change(chain[0], before, count), before) for before in counts)
             for count in counts
         }
-        totals = {count: total + _cycles(chain, count) for count, (total, _) in choices.items()}
+        totals = {count: total + cycles[count] for count, (total, _) in choices.items()}
         origins.append({count: before for count, (_, before) in choices.items()})
     chosen = [min(counts, key=lambda count: totals[count] + _meeting(count))]
-    if totals[chosen[0]] + _CYCLES_TO_START > sum(_cycles(chain, 1) for chain in chains):
+    if totals[chosen[0]] + _CYCLES_TO_START > serial:
         return [1] * len(chains)
     for origin in reversed(origins[1:]):
         chosen.append(origin[chosen[-1]])

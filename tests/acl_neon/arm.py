@@ -10,11 +10,13 @@ from pathlib import Path
 from tests.environment import ROOT, require_module, require_program
 
 LIBRARIES = ["libc6", "libgcc-s1", "libstdc++6", "zlib1g", "libexpat1", "libffi8", "libssl3", "libbz2-1.0", "liblzma5"]
-WHEELS = ["numpy", "llvmlite", "pydantic", "pluggy", "platformdirs", "typer", "rich"]
+WHEELS = ["numpy", "pydantic", "pluggy", "platformdirs", "typer", "rich"]
 
 
 def _run(*command, **options):
-    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True, **options).stdout
+    run = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert run.returncode == 0, run.stderr
+    return run.stdout
 
 
 class ArmPython:
@@ -23,7 +25,7 @@ class ArmPython:
         require_program("apt-get")
         require_module("uv")
         self._version = self._unpack_debian(folder / "apt")
-        pins = [f"{name}=={importlib.metadata.version(name)}" for name in WHEELS]
+        wheels = [*WHEELS, f"llvmlite=={importlib.metadata.version('llvmlite')}"]
         platform = ["--python-platform", "aarch64-manylinux_2_34", "--python-version", self._version]
         _run(
             sys.executable,
@@ -36,7 +38,7 @@ class ArmPython:
             *platform,
             "--target",
             self._site,
-            *pins,
+            *wheels,
         )
         # The entry points come from this file; the code itself comes from the checkout.
         metadata = self._site / "neurun-0.dist-info"

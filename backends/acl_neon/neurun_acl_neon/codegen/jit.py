@@ -14,6 +14,7 @@ from typing import Any
 import llvmlite
 from llvmlite import binding as llvm
 
+from neurun import formulas
 from neurun.plugin import DiskCache
 from neurun_acl_neon.codegen.builder import Reg
 from neurun_acl_neon.codegen.vectors import Vectors
@@ -113,6 +114,7 @@ def _generator_version() -> str:
     """Changes with anything that could change a kernel's code."""
     package = Path(__file__).parents[1]
     sources = sorted(path for folder in ("codegen", "kernels") for path in (package / folder).glob("*.py"))
+    sources += sorted(Path(formulas.__file__).parent.glob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return f"{digest} {llvmlite.__version__} {llvm.get_process_triple()}"
 

@@ -31,7 +31,7 @@ HEADER = ("phases", "pool", "threads", "patches", "patch_count", "fault")
 FAULTED, NEEDS_WORKERS = 1, 2
 
 # Pauses of about 20 ns after which an idle worker sleeps: soon between runs, late during one.
-_IDLE_SPINS, _BUSY_SPINS = 3_000, 100_000
+_IDLE_SPINS, _BUSY_SPINS = 2_000, 100_000
 
 
 def _observe(b: Vectors, base: Reg, offset: int) -> Reg:

@@ -11,12 +11,13 @@ import numpy as np
 
 from neurun import ops
 from neurun.formulas.expression import Formula, operand
+from neurun.formulas.winograd import Transform, matrices
 from neurun.plugin import Array, Group, TensorType
 from neurun_acl_neon import caches
 from neurun_acl_neon.codegen.builder import size_of
 from neurun_acl_neon.jobs import Invocation, Job, Split, one_by_one
 from neurun_acl_neon.kernels.gemm import Repeated
-from neurun_acl_neon.kernels.winograd import CollectTiles, SpreadTiles, Transform, matrices
+from neurun_acl_neon.kernels.winograd import CollectTiles, SpreadTiles
 from neurun_acl_neon.lowering.context import Lowering
 from neurun_acl_neon.lowering.factors import Filters, Staged, largest_step, staged_product
 from neurun_acl_neon.lowering.gemms import panel_buffers

@@ -51,6 +51,8 @@ def test_the_product_loop_is_mostly_multiplies_and_has_no_spills(
     target, dtype, instruction, share, kernel, channels, filters
 ):
     source = kernels_by_cost(convolution(dtype, kernel, channels, filters), target)[0].source(TARGETS[target], "kernel")
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     machine = target_machine(TARGETS[target], TRIPLES[TARGETS[target].family])
     loops = list(innermost_loops(machine.emit_assembly(llvm.parse_assembly(source))))
     loop = max(loops, key=lambda lines: sum(instruction in line for line in lines))

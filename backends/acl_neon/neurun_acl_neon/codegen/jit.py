@@ -72,7 +72,8 @@ def load(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, Code]:
         names = {kernel: _symbol(kernel, target) for kernel, code in found.items() if code is None}
         if names:
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(target))
-            for kernel, name in names.items():
+            # Kernels that hold a NaN are unequal even where their code is the same.
+            for name, kernel in dict(zip(names.values(), names, strict=True)).items():
                 engine.add_object_file(llvm.ObjectFileRef.from_data(_object_code(kernel, target, name)))
             engine.finalize_object()
             for kernel, name in names.items():
@@ -81,9 +82,9 @@ def load(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, Code]:
 
 
 def target_machine(target: Target, triple: str | None = None) -> Any:
-    """For this machine, unless a `triple` names another."""
-    llvm.initialize_all_targets() if triple else llvm.initialize_native_target()
-    llvm.initialize_all_asmprinters() if triple else llvm.initialize_native_asmprinter()
+    """For this machine, unless a `triple` names another whose parts of LLVM the caller has initialized."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
     features = ",".join(f"+{feature}" for feature in target.features)
     return llvm.Target.from_triple(triple or llvm.get_process_triple()).create_target_machine(

@@ -35,9 +35,9 @@ def forward_rows(lowering: Lowering, view: View) -> View:
 
 def readable_inputs(lowering: Lowering, view: View, arithmetic: Arithmetic, depth: int) -> View:
     """A dot instruction reads a whole lane, so it may pass the end of a pixel's `depth` channels."""
-    return (
-        lowering.copy(view) if depth % arithmetic.depth and not view.buffer.in_arena else forward_rows(lowering, view)
-    )
+    if depth % arithmetic.depth and not view.buffer.in_arena:
+        return lowering.copy(view)
+    return forward_rows(lowering, view)
 
 
 def shifted_weights(filters: Filters, arithmetic: Arithmetic) -> int:

@@ -1,4 +1,4 @@
-"""Rewriting a partition into the few forms that the kernels take. No result changes."""
+"""Rewriting a partition into the few forms that the kernels take. No integer result changes."""
 
 from neurun.plugin import Graph, rewrite_graph
 from neurun_acl_neon.preparing import fourier, shapes

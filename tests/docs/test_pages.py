@@ -1,9 +1,14 @@
 import re
+import shlex
+import shutil
 
 import pytest
+from PIL import Image
 
+from neurun import samples
+from tests.acl_cl.support import require_device
 from tests.docs.pages import NEEDS_A_CLUSTER, PAGES, program, run_page
-from tests.environment import ROOT
+from tests.environment import ROOT, require_program
 
 
 def name(page):
@@ -18,6 +23,12 @@ def code(page):
     return "\n".join(map("".join, re.findall(r"```sh\n(.*?)```|```.*?```|`([^`\n]*)`", page.read_text(), re.DOTALL)))
 
 
+def model_commands(page):
+    """Without those for `mine`, the backend that the reader of the tutorial writes."""
+    commands = re.findall(r"^neurun \w+ model\.tflite.*", page.read_text(), re.MULTILINE)
+    return [command for command in commands if "mine" not in command]
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
@@ -28,6 +39,23 @@ def test_the_snippets_run(page, tmp_path):
     assert not re.search(r"\bray\b", program(page)), "Ray would start a cluster of its own; see tests/jobs/test_ray.py"
     result = run_page(page, tmp_path)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if model_commands(page)], ids=name)
+def test_the_commands_run_with_the_sample_as_their_model(page, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(samples.MODEL, "model.tflite")
+    shutil.copy(samples.LABELS, "labels.txt")
+    (tmp_path / "photos").mkdir()
+    for photo in ("photo.jpg", "photo.png", "photos/seven.png"):
+        Image.open(samples.IMAGE).save(photo)
+    for command in model_commands(page):
+        if "acl_cl" in command:
+            require_device()
+        if "--picture" in command:
+            require_program("dot")
+        result = cli(*shlex.split(command, comments=True)[1:])
+        assert result.status == 0, f"{command}\n{result.stderr}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

@@ -11,12 +11,13 @@ import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from neurun.errors import BackendError, NeurunError
 from neurun_nnapi import ResultCode
 from tests.fuzz.formats import FORMATS, format_of, mutation
 
-ADDRESS_SPACE = 8 << 30
+EXTRA_ADDRESS_SPACE = 4 << 30
 CPU_SECONDS = 20
 IDLE_SECONDS = 300
 
@@ -61,7 +62,8 @@ def attempt(number: int, backends: Sequence[str]) -> Ending:
 def _work(numbers, backends, pipe, log):
     os.dup2(log.fileno(), 2)
     logging.disable()
-    resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
+    inherited = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (inherited + EXTRA_ADDRESS_SPACE,) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(log)
     faulthandler.register(signal.SIGPROF, log, chain=True)

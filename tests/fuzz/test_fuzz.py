@@ -42,7 +42,7 @@ def test_the_harness_tells_the_endings_apart(monkeypatch):
         ("exception", lambda backends: 1 / 0),
         ("exception", fail_in_a_backend),
         ("hang", spin),
-        ("exception", lambda backends: bytearray(2 * harness.ADDRESS_SPACE)),
+        ("exception", lambda backends: bytearray(2 * harness.EXTRA_ADDRESS_SPACE)),
     ]
     monkeypatch.setattr(harness, "CPU_SECONDS", 0.5)
     monkeypatch.setattr(harness, "format_of", lambda number: Format("none", list, [], None))

@@ -8,6 +8,7 @@ from neurun.errors import BackendError
 from neurun_acl_cl import OpenCl, OpenClOptions
 from tests.environment import unavailable
 
+POCL = "Portable Computing Language"
 LARGE_GPU = {"gpu": True, "units": 100, "group_limit": 256, "local_bytes": 32000}
 
 

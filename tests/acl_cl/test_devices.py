@@ -15,7 +15,7 @@ from neurun_acl_cl import devices, programs
 from neurun_acl_cl.codegen import dialect
 from neurun_acl_cl.driver import calling
 from neurun_acl_cl.memory import DeviceMemory
-from tests.acl_cl.support import launches_of, open_session
+from tests.acl_cl.support import POCL, launches_of, open_session
 
 
 def increment(size=4):
@@ -89,7 +89,7 @@ def test_a_tensor_too_large_for_the_device_is_refused_before_anything_runs(monke
 
 
 def test_the_driver_refusing_memory_is_named_as_such():
-    memory = DeviceMemory(devices.all_devices()[0])
+    memory = DeviceMemory(devices.choose(devices.all_devices(), POCL))
     with pytest.raises(BackendError, match=r"too little memory to allocate"), calling("allocate"):
         cl.Buffer(memory.context, cl.mem_flags.READ_WRITE, 1 << 60)
 
@@ -103,7 +103,7 @@ def test_kernels_shrink_to_the_group_size_that_the_driver_allows(monkeypatch):
 
 
 OPENING = """
-import os, sys, numpy as np, neurun
+import gc, os, sys, numpy as np, neurun
 x = neurun.placeholder("x", (4,))
 graph, zeros = neurun.Graph([x], {"y": x + 1}), np.zeros(4, np.float32)
 session = neurun.Session(graph, ["acl_cl"])
@@ -111,6 +111,9 @@ session = neurun.Session(graph, ["acl_cl"])
 
 FORKING = """
 session.run(zeros)
+from neurun_acl_cl.driver import _owners
+gc.collect()
+held = len(_owners)
 if os.fork() == 0:
     for attempt in (lambda: session.run(zeros), lambda: neurun.Session(graph, ["acl_cl"])):
         try:
@@ -118,6 +121,9 @@ if os.fork() == 0:
         except neurun.NeurunError as error:
             print(error)
     session.close()
+    del session, attempt
+    gc.collect()
+    print(len(_owners) >= held)
     print(neurun.Session(graph, ["cpu"]).run(zeros)["y"].sum())
     sys.exit()
 print(os.wait()[1], session.run(zeros)["y"].sum())
@@ -128,9 +134,9 @@ def test_use_after_a_fork_is_an_error_and_harms_nothing():
     run = subprocess.run(
         [sys.executable, "-c", OPENING + FORKING], capture_output=True, text=True, timeout=60, check=True
     )
-    *errors, child, parent = run.stdout.splitlines()
+    *errors, nothing_released, child, parent = run.stdout.splitlines()
     assert ["does not survive a fork" in error and "spawn" in error for error in errors] == [True, True]
-    assert (child, parent) == ("4.0", "0 4.0")
+    assert (nothing_released, child, parent) == ("True", "4.0", "0 4.0")
 
 
 def test_a_home_that_cannot_be_written_to_does_no_harm(tmp_path):

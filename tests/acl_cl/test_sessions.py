@@ -16,7 +16,7 @@ from neurun_acl_cl import programs, tuning, uploading
 from neurun_acl_cl.codegen import dialect
 from neurun_acl_cl.kernels import ranking
 from neurun_acl_cl.memory import DeviceMemory
-from tests.acl_cl.support import check, launches_of, open_session, pretend
+from tests.acl_cl.support import POCL, check, launches_of, open_session, pretend
 
 # PoCL lacks cl_khr_fp16, but its compiler has a 16-bit float of another name.
 HALF_STAND_IN = """
@@ -79,10 +79,8 @@ def test_autotune_takes_the_fastest_and_remembers_it(monkeypatch, capfd, dense):
 
 
 def test_float16_is_used_only_on_request(monkeypatch, dense):
-    pocl = "Portable Computing Language"
-
     def error(**options):
-        (got,) = open_session(dense.graph, device=pocl, **options).run(dense.inputs).values()
+        (got,) = open_session(dense.graph, device=POCL, **options).run(dense.inputs).values()
         return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
 
     (wanted,) = Session(dense.graph, ["cpu"]).run(dense.inputs).values()

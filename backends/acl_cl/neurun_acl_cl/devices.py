@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from neurun.errors import BackendError
 from neurun_acl_cl.codegen.traits import Traits
-from neurun_acl_cl.driver import calling
+from neurun_acl_cl.driver import calling, never_released
 
 _LARGEST_GROUP = 256
 # Drivers keep a little local memory for themselves.
@@ -84,7 +84,7 @@ def choose(devices: list[cl.Device], wanted: int | str | None) -> cl.Device:
 @cache
 def context_of(device: cl.Device) -> cl.Context:
     """One for the process: it is slow to make, and sessions share weights through it."""
-    return cl.Context([device])
+    return never_released(cl.Context([device]))
 
 
 def identity(device: cl.Device) -> str:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any, Self, TypeVar
 
 import pyopencl as cl
 
 from neurun.errors import BackendError
+
+T = TypeVar("T")
 
 _STATUS_NAMES = {getattr(cl.status_code, name): name for name in dir(cl.status_code) if name.isupper()}
 _SHORT_OF_MEMORY = (
@@ -49,3 +54,30 @@ def _first_caller() -> int:
 
 def forked() -> bool:
     return os.getpid() != _first_caller()
+
+
+def never_released(thing: T) -> T:
+    """It outlives even the interpreter's shutdown."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
+
+
+class Owner:
+    """Holds objects of the driver. Releasing them is a call too, which a forked process must not make."""
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        owner = super().__new__(cls)
+        _owners.add(owner)
+        return owner
+
+
+_owners: weakref.WeakSet[Owner] = weakref.WeakSet()
+
+
+def _abandon_owners() -> None:
+    for owner in _owners:
+        never_released(owner)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_owners)

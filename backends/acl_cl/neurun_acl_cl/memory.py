@@ -11,26 +11,26 @@ from neurun.errors import BackendError
 from neurun.plugin import Array, Memory, TensorType, derive
 from neurun_acl_cl.codegen.constants import Packed
 from neurun_acl_cl.devices import context_of
-from neurun_acl_cl.driver import LESS_MEMORY, calling, forked
+from neurun_acl_cl.driver import LESS_MEMORY, Owner, calling, forked
 from neurun_acl_cl.uploading import Uploader
 
 
 @dataclass(frozen=True, eq=False)
-class Resident:
+class Resident(Owner):
     """A constant on the device. Plans and sessions share it for as long as one of them holds this."""
 
     buffer: cl.Buffer
 
 
 @dataclass(eq=False)
-class Tensor:
+class Tensor(Owner):
     """A value that crosses between the host and the device."""
 
     buffer: cl.Buffer
     uploader: Uploader | None = None
 
 
-class DeviceMemory(Memory[Tensor]):
+class DeviceMemory(Memory[Tensor], Owner):
     def __init__(self, device: cl.Device) -> None:
         self.device = device
         with calling("open the device"):

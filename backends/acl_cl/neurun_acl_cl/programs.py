@@ -15,12 +15,12 @@ from neurun_acl_cl.codegen.code import Argument, Kernel
 from neurun_acl_cl.codegen.dialect import prelude
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.devices import context_of, identity, label
-from neurun_acl_cl.driver import calling
+from neurun_acl_cl.driver import Owner, calling
 
 _LOG_CHARACTERS = 2000
 
 
-class Program:
+class Program(Owner):
     """Kernels with equal text are compiled once."""
 
     def __init__(self, device: cl.Device, traits: Traits, kernels: Iterable[Kernel], keep: bool = True) -> None:

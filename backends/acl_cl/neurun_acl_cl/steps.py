@@ -11,6 +11,7 @@ from neurun.plugin import Buffers, Graph, Value, plan_memory
 from neurun_acl_cl.codegen.code import Argument, IndexCheck
 from neurun_acl_cl.codegen.constants import Packed
 from neurun_acl_cl.codegen.traits import Traits
+from neurun_acl_cl.driver import Owner
 from neurun_acl_cl.enqueueing import Batch
 from neurun_acl_cl.memory import DeviceMemory, Tensor
 from neurun_acl_cl.programs import Program
@@ -41,7 +42,7 @@ class DeviceStage:
         return DeviceStep(self, buffers)
 
 
-class DeviceStep:
+class DeviceStep(Owner):
     """Calling it only queues the work; the download that follows waits for it."""
 
     def __init__(self, stage: DeviceStage, buffers: Buffers) -> None:

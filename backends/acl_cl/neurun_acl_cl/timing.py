@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from neurun_acl_cl.codegen.code import Kernel
 from neurun_acl_cl.devices import context_of, is_gpu, traits_of
-from neurun_acl_cl.driver import calling
+from neurun_acl_cl.driver import calling, never_released
 from neurun_acl_cl.memory import DeviceMemory
 from neurun_acl_cl.programs import Program
 
@@ -26,7 +26,7 @@ _DELAY = Kernel(
 @cache
 def _instruments(device: cl.Device) -> tuple[cl.CommandQueue, Program]:
     queue = cl.CommandQueue(context_of(device), properties=cl.command_queue_properties.PROFILING_ENABLE)
-    return queue, Program(device, traits_of(device, float16=False), [_DELAY])
+    return never_released(queue), Program(device, traits_of(device, float16=False), [_DELAY])
 
 
 def time_each(kernels: Sequence[tuple[cl.Kernel, Kernel]], memory: DeviceMemory) -> list[float]:

@@ -52,3 +52,36 @@ def test_a_long_chain_is_not_inlined_without_bound():
         y = ops.Transpose(permutation=(1, 0))(y)
     launches = schedule(Graph([x], y), Traits(1, 64, 0))
     assert max(len(launch.nodes) for launch in launches) < 100
+
+
+def random_movement(draw, x):
+    def each(low, high):
+        return tuple(int(draw.random.integers(low, high(n) + 1)) for n in x.shape)
+
+    match draw.choice(["transpose", "slice", "pad", "concat", "reshape", "pool", "resize", "add"]):
+        case "transpose":
+            return ops.Transpose(permutation=tuple(draw.random.permutation(4).tolist()))(x)
+        case "slice":
+            start, step = each(0, lambda n: n // 2), tuple(draw.choice([1, 1, 2, -1]) for _ in x.shape)
+            size = tuple(len(range(n)[first::by]) for n, first, by in zip(x.shape, start, step, strict=True))
+            return ops.Slice(start=start, size=size, step=step)(x)
+        case "pad":
+            amounts = tuple(zip(each(0, lambda n: min(n, 4)), each(0, lambda n: 1), strict=True))
+            return ops.Pad(amounts=amounts, mode=draw.choice(["constant", "constant", "symmetric", "edge"]))(x)
+        case "concat":
+            return ops.Concat(axis=draw.choice(range(4)))(draw.input(x.shape), x)
+        case "reshape":
+            return ops.Reshape(shape=tuple(draw.random.permutation(x.shape).tolist()))(x)
+        case "pool":
+            return ops.AvgPool2D(kernel=(2, 2), stride=(2, 1), padding=layers.SAME)(x)
+        case "resize":
+            return ops.Resize(size=(3, 4), mode="nearest")(x)
+    return x + draw.input(x.shape[3:])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_chains_of_inlined_operations(draw, seed):
+    chains = [draw.input((2, 3, 4, 8)) for _ in range(8)]
+    for _ in range(5):
+        chains = [random_movement(draw, x) for x in chains]
+    check(Case(f"chains_{seed}", chains))

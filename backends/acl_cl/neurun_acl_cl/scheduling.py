@@ -130,11 +130,16 @@ class _Scheduler:
                 else:
                     job.inlined.pop()
         for job in list(chosen):
-            leader = self._jobs.get(job.operands[0]) if not job.group.head and len(job.operands) == 1 else None
-            if leader in chosen and leader.output.shape == job.output.shape and len(leader.followers) < _MOST_FOLLOWERS:
+            if (leader := self._leader(job)) and leader in chosen:
                 leader.followers.append(job)
                 del chosen[job]
         return [Launch(option.make(), job.node_names()) for job, option in chosen.items()]
+
+    def _leader(self, job: _Job) -> _Job | None:
+        """The job whose output is all that an elementwise `job` reads."""
+        if job.group.head or len(job.operands) != 1 or not (leader := self._jobs.get(job.operands[0])):
+            return None
+        return leader if leader.output.shape == job.output.shape and len(leader.followers) < _MOST_FOLLOWERS else None
 
     def _sole_producer(self, job: _Job, value: Value) -> _Job | None:
         """The job that makes `value`, if it can be inlined and has no other reader."""

@@ -83,9 +83,8 @@ class Gemm:
         return self.words.read_input(self.code, self.batch, row, step * self.tiling.depth + chunk)
 
     def _read_weights(self, step: Index, word: Index, column: Index) -> str:
-        return self.words.read_weights(
-            self.code, self.batch, step * (4 * self.tiling.depth) + word, self._vector(column)
-        )
+        word += step * (4 * self.tiling.depth)
+        return self.words.read_weights(self.code, self.batch, word, self._vector(column))
 
     def _multiply(self, step: Index, inputs: Read, weights: Read) -> None:
         code = self.code
@@ -137,7 +136,7 @@ class Gemm:
             code.barrier()
             if self.steps > 1:
                 with code.when((step + 1).inside(self.steps)):
-                    fetch(Index.of(str(step), 0, max(self.steps - 2, 0)) + 1)
+                    fetch(Index.of(str(step), 0, self.steps - 2) + 1)
             self._multiply(step, staged(panels[0]), staged(panels[1]) if t.staged == 2 else self._read_weights)
 
     def _add_slices(self) -> None:
@@ -169,6 +168,5 @@ class Gemm:
         for lane in range(0, len(totals), width):
             at = self.left * 4 + column + lane
             with code.when(all_of([row.inside(m.rows), at.inside(m.columns), exists])):
-                self.target.store(
-                    code, start + at, self.words.finish(code, totals[lane : lane + width], self.batch, at)
-                )
+                results = self.words.finish(code, totals[lane : lane + width], self.batch, at)
+                self.target.store(code, start + at, results)

@@ -1,7 +1,4 @@
-"""Large 3x3 convolutions by Winograd's F(4x4, 3x3): a quarter of the multiplications, for three kernels.
-
-The matrices are those of Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
-"""
+"""Large 3x3 convolutions by Winograd's F(4x4, 3x3): a quarter of the multiplications, for three kernels."""
 
 from __future__ import annotations
 
@@ -11,6 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from neurun import ops
+from neurun.formulas.winograd import Transform
+from neurun.formulas.winograd import matrices as winograd_matrices
 from neurun.plugin import Array, Node, Value
 from neurun_acl_cl.codegen.code import Code, Lanes
 from neurun_acl_cl.codegen.dialect import literal
@@ -21,12 +20,7 @@ from neurun_acl_cl.kernels.head import LAUNCH_CYCLES, Head, Target, only, window
 from neurun_acl_cl.kernels.matrices import Matrices
 from neurun_acl_cl.kernels.sums import Sums
 
-_INPUT = np.array([
-    [4, 0, -5, 0, 1, 0], [0, -4, -4, 1, 1, 0], [0, 4, -4, -1, 1, 0],
-    [0, -2, -1, 2, 1, 0], [0, 2, -1, -2, 1, 0], [0, 4, 0, -5, 0, 1],
-])  # fmt: skip
-_WEIGHTS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_OUTPUT = np.array([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
+_INPUT, _WEIGHTS, _OUTPUT = winograd_matrices(Transform(outputs=4, taps=3))
 _POINTS = 36
 
 # With fewer, rounding errors stand out.
@@ -37,7 +31,7 @@ _FLOATS_MOVED = 3
 # Bounds the memory that the transformed tensors take.
 _MOST_FLOATS = 1 << 29
 
-Transform = Callable[[Code, Target, Index, Index, int], None]
+WriteTile = Callable[[Code, Target, Index, Index, int], None]
 
 
 def _tiles(y: Value) -> tuple[int, int, int]:
@@ -100,7 +94,7 @@ def winograd(op: ops.Conv2D, node: Node) -> Head:
     return _by_tiles(tiles, transform_output, (spread, _by_tiles(tiles, transform_input)), (products, multiply))
 
 
-def _by_tiles(tiles: int, write: Transform, *before: tuple[Value, Head]) -> Head:
+def _by_tiles(tiles: int, write: WriteTile, *before: tuple[Value, Head]) -> Head:
     """A work-item for each tile and pair of channels."""
 
     def launch(code: Code, target: Target) -> None:

@@ -18,7 +18,6 @@ from neurun.ir.operation import Operation
 if TYPE_CHECKING:
     from neurun.compiler.rewriting import Rewrite
     from neurun.compiler.validator import Rule
-    from neurun.conformance import Case
     from neurun.loading import Loader
 
 T = TypeVar("T")
@@ -38,7 +37,7 @@ class Registry:
         self.tflite_operators: dict[str, CustomOperator] = {}
         self.commands: dict[str, Callable[..., Any]] = {}
         self.vector_readers: dict[str, VectorReader] = {}
-        self.case_sources: list[Callable[[], list[Iterable[Case]]]] = []
+        self.case_sources: list[Callable[..., Any]] = []
         self.rules: list[Rule] = []
         self.rewrites: list[Rewrite] = []
         self.failures: dict[str, str] = {}
@@ -70,7 +69,7 @@ class Registry:
         )
         self.rules += rules
         self.rewrites += rewrites
-        self.case_sources.append(hooks.neurun_cases)
+        self.case_sources += [hook.function for hook in hooks.neurun_cases.get_hookimpls()]
 
     def backend(self, name: str) -> type[Backend]:
         if name not in self.backends:

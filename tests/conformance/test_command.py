@@ -132,3 +132,8 @@ def test_the_suite_as_a_third_partys_pytest_tests(pytester):
     outcome = pytester.runpytest_inprocess()
     outcome.assert_outcomes(passed=2, failed=3, xfailed=1, skipped=2)
     outcome.stdout.fnmatch_lines(["*rerun: neurun conformance*", "*declining everything is not success*"])
+
+
+def test_the_list_as_json(cli):
+    arguments = "conformance", "-b", "cpu", "--list", "--op", "Pad"
+    assert cli(*arguments, "--json").json == cli(*arguments).stdout.splitlines()

@@ -5,6 +5,7 @@ import pytest
 
 from neurun import ElementType, Graph, Padding, Quantization, Session, State, constant, ops, placeholder, quantized
 from neurun.errors import Invalid
+from neurun.formulas.expression import Formula, operand
 from neurun.plugin import UNKNOWN, unique_names
 
 IMAGE = placeholder("image", (1, 4, 4, 3))
@@ -106,3 +107,43 @@ def test_a_refusal_names_its_cause(cause):
     with pytest.raises(Invalid) as refusal:
         REFUSALS[cause]()
     assert cause in str(refusal.value)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "acl_neon"])
+def test_a_graph_keeps_its_weights_when_the_callers_array_is_reused(backend):
+    x, scratch = placeholder("x", (None, 2)), np.float32([1, 2])
+    y = x * scratch
+    scratch[:] = 10
+    session = Session(Graph([x], {"y": y + scratch[:]}), [backend])
+    scratch[:] = 0
+    assert session.run([[1, 1]])["y"].tolist() == [[11, 12]]
+
+
+def test_a_constant_shares_memory_that_is_read_only():
+    weights = np.frombuffer(bytes(16), "float32")
+    assert np.shares_memory(constant(weights).data, weights)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: constant([1.5], "int8"), "int8 cannot hold"),
+        (lambda: constant(np.array([300]), "int8"), "int8 cannot hold"),
+        (lambda: constant({}, "float32"), "cannot make a constant"),
+        (lambda: Quantization(1, 0.5), "whole number"),
+        (lambda: Quantization("a"), "cannot read the scale"),
+        (lambda: placeholder("x", ["N", 3]), "is not a shape"),
+        (lambda: placeholder("x", 3), "is not a shape"),
+        (lambda: Graph([IMAGE], None), "outputs are Values"),
+        (lambda: Graph([], IMAGE, [State(IMAGE, IMAGE, [0.0])]), "start as an array"),
+        (lambda: Padding(type="same", value=(1, 0, 0, 0)), "takes no amounts"),
+    ],
+)
+def test_what_would_be_changed_or_ignored_is_refused(build, message):
+    with pytest.raises(Invalid, match=message):
+        build()
+
+
+def test_formulas_tell_the_two_zeros_apart():
+    x = operand(0, "float32")
+    assert Formula.of(x * 0.0) != Formula.of(x * -0.0)

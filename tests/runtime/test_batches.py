@@ -45,6 +45,17 @@ def test_independent_rows_become_one_larger_product():
     assert session.placement[-1].node.outputs[0].shape == (3, 1)
 
 
+def test_later_batch_sizes_of_a_large_sample_reuse_its_plan():
+    x = placeholder("x", (1, 100, 100, 64))
+    session = Session(Graph([x], {"y": ops.Conv2D()(x, np.ones((64, 1, 1, 64), np.float32))}), threads=1)
+    single = session.placement[0].node
+    batch = np.arange(3, dtype=np.float32).reshape(3, 1, 1, 1) * np.ones(x.shape, np.float32)
+    session.run(batch[:2])
+    assert session.placement[0].node.outputs[0].shape[0] == 2
+    assert np.array_equal(session.run(batch)["y"], batch * 64)
+    assert session.placement[0].node is single
+
+
 MIXERS = {
     "sum_over_all": (lambda x: ops.Reduce(function="sum", axes=(0, 1, 2))(x), X.sum((1, 2))),
     "max_over_axis_0": (lambda x: ops.Reduce(function="max", axes=(0,), keep_dims=True)(x), X),

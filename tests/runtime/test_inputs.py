@@ -232,3 +232,16 @@ def test_any_tensor_can_be_asked_for_by_name():
     assert list(session.run(floats(-1, 1, 3))) == ["y"]
     with pytest.raises(InputError, match=r"no tensor 'dubbed'; choose from .*'doubled'"):
         session.run(floats(-1, 1, 3), outputs=["dubbed"])
+
+
+def test_two_outputs_cannot_share_one_array():
+    x = neurun.placeholder("x", (2, 3))
+    session, both = Session(neurun.Graph([x], {"twice": x * 2, "negated": -x})), np.zeros((2, 3, 2), np.float32)
+    session.run(X, out=[both[..., 0], both[..., 1]])
+    assert both[..., 0].tolist() == DOUBLED
+    with pytest.raises(InputError, match="outputs 'twice' and 'negated' overlap"):
+        session.run(X, out=[both[..., 0], both[..., 0]])
+
+
+def test_outputs_have_the_shapes_that_follow_from_replaced_inputs():
+    assert Session(doubler(), shapes={"x": (5, 7)}).outputs[0].shape == (5, 7)

@@ -15,6 +15,7 @@ import pytest
 import neurun.samples
 from neurun import Graph, Session, ops, placeholder
 from neurun.errors import BackendError, InputError
+from neurun.plugin import installed
 from tests.runtime.support import accumulator, backend, countdown, doubler, floats, lists, run_python, session_on
 
 PATIENCE = 30
@@ -240,3 +241,9 @@ def test_memory_is_flat_over_sessions():
             session.run(np.ones(100, np.float32))
 
     assert growth(open_and_close, 10, 100) < 200_000
+
+
+def test_a_session_with_its_own_registry_pickles():
+    session = Session(neurun.samples.MODEL, registry=installed())
+    (image,) = digits(session, 1)
+    assert lists(pickle.loads(pickle.dumps(session)).run(image)) == lists(session.run(image))

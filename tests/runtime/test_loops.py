@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from neurun import Graph, Limits, Session, ops, placeholder
-from neurun.errors import LoopTimeout
+from neurun.errors import InputError, LimitExceeded, LoopTimeout
 from tests.runtime.support import backend, countdown, floats, lists, session_on
 
 
@@ -50,3 +50,19 @@ def test_compiling_the_loop_does_not_count_against_its_time():
     slow_to_compile = backend("slow", declines=lambda node: time.sleep(0.15 * (node.op.function == "sub")))
     session = session_on(countdown(), slow_to_compile, limits=Limits(loop_seconds=0.1))
     assert lists(session.run(2)) == {"turns": 2}
+
+
+def test_nesting_is_limited_in_a_graph_too():
+    flag = placeholder("flag", (), "bool")
+    graph = Graph([flag], flag)
+    for _ in range(3):
+        graph = Graph([flag], ops.If(then=graph, otherwise=graph)(flag, flag))
+    assert lists(Session(graph, limits=Limits(nesting=3)).run(True)) == {"output_0": True}
+    with pytest.raises(LimitExceeded, match="depth of subgraphs is 3, above the limit of 2"):
+        Session(graph, limits=Limits(nesting=2))
+
+
+@pytest.mark.parametrize("seconds", ["1", -1, float("nan")])
+def test_a_bad_time_limit_for_one_run(seconds):
+    with pytest.raises(InputError, match="loop_seconds must be a time"):
+        Session(countdown()).run(3, loop_seconds=seconds)

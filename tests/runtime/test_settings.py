@@ -66,12 +66,14 @@ def test_variables_stand_in_for_arguments_and_yield_to_them(monkeypatch):
         ({"signature": "decode"}, "no signature 'decode'"),
         ({"shapes": {"z": (1,)}}, "no input 'z'"),
         ({"shapes": [(1, 2)]}, "must map inputs' names to shapes"),
-        ({"limits": {"nodes": 1}}, "limits must be a neurun.Limits"),
+        ({"limits": {"nodes": 1}}, "limits must be a Limits"),
+        ({"registry": 3}, "registry must be a Registry"),
+        ({"signature": ["a"]}, "signature must be a str"),
     ],
 )
 def test_a_bad_argument_is_named(arguments, message):
     with pytest.raises(NeurunError, match=message):
-        Session(doubler(), registry=registry_with(Absent), **arguments)
+        Session(doubler(), **{"registry": registry_with(Absent), **arguments})
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from tests.runtime.support import (
     countdown,
     floats,
     lists,
+    run_python,
     session_on,
     two_branches,
 )
@@ -228,3 +229,13 @@ def test_the_picture_has_a_colour_for_each_backend(tmp_path):
 def test_a_picture_without_graphviz(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "install Graphviz" in cli("inspect", MODEL, "--picture", tmp_path / "graph.png").stderr
+
+
+def test_inspect_prints_one_form_at_a_time(cli):
+    assert "give one of them" in cli("inspect", MODEL, "--dot", "--json").stderr
+
+
+def test_bench_does_not_count_the_memory_of_the_process_that_started_it():
+    ballast = np.ones(400 << 20, np.uint8)
+    report = run_python(f"from neurun.cli import main; main(['bench', {str(MODEL)!r}, '--seconds=0', '--json'])")
+    assert json.loads(report.stdout)["peak_memory_bytes"] < ballast.nbytes

@@ -102,7 +102,7 @@ class Draw:
         if not weights.quantization:
             return self.constant((channels,), x.element)
         steps = self.random.uniform(-1, 1, channels) / (x.element.scale * np.array(weights.quantization.scales))
-        return constant(steps, "int32" if x.dtype.itemsize == 1 else "int64")
+        return constant(np.trunc(steps), "int32" if x.dtype.itemsize == 1 else "int64")
 
     def indices(self, shape: Shape, low: int, high: int | Sequence[int], dtype: str = "int32") -> Value:
         """An input from `low` up to, but not including, `high`."""

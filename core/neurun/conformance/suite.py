@@ -23,7 +23,7 @@ def all_cases() -> list[Case]:
     """The built-in cases, then those of plugins."""
     modules = [importlib.import_module(f"{cases.__name__}.{m.name}") for m in pkgutil.iter_modules(cases.__path__)]
     families = [item for module in modules for item in vars(module).values() if isinstance(item, Family)]
-    added = [found for source in installed().case_sources for found in source()]
+    added = [source() or () for source in installed().case_sources]
     return [case for source in (*families, *added) for case in source]
 
 

@@ -114,6 +114,8 @@ def operand(position: int, dtype: DTypeLike) -> Expr:
 def const(number: float, dtype: DTypeLike) -> Expr:
     with np.errstate(over="ignore"):
         value = np.asarray(number, dtype)
+    if value.dtype.kind == "f" and value == 0 and np.signbit(value):
+        return -const(0, dtype)  # As a payload it would equal 0.0, and so would the formulas that hold it.
     return Expr("const", (), value.dtype, value.item())
 
 
@@ -145,9 +147,7 @@ class Formula:
         def visit(expr: Expr) -> int:
             if expr not in positions:
                 term = Term(expr.primitive, tuple(map(visit, expr.arguments)), expr.dtype, expr.payload)
-                # 0.0 and -0.0 compare equal but are different constants.
-                key = term._replace(payload=repr(term.payload)) if term.primitive == "const" else term
-                positions[expr] = equal.setdefault(key, len(terms))
+                positions[expr] = equal.setdefault(term, len(terms))
                 if positions[expr] == len(terms):
                     terms.append(term)
             return positions[expr]

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from neurun.errors import Invalid
-from neurun.ir.operation import Operation, as_values
+from neurun.ir.operation import Operation
 from neurun.ir.types import Array, Shape
 from neurun.ir.value import Call, Value
 
@@ -44,7 +46,17 @@ class State(NamedTuple):
     initial: Array
 
 
+def _checked_values(given: Value | Iterable[Value], role: str) -> tuple[Value, ...]:
+    values = tuple(given) if isinstance(given, Iterable) else (given,)
+    for value in values:
+        if not isinstance(value, Value):
+            raise Invalid(f"a graph's {role} are Values, not {type(value).__name__}")
+    return values
+
+
 def _check_state(state: State) -> None:
+    if not isinstance(state, State) or not isinstance(state.initial, np.ndarray | np.generic):
+        raise Invalid("a graph's states are States that start as an array", "write State(value, update, array)")
     if not state.value.dtype == state.update.dtype == state.initial.dtype:
         raise Invalid(f"the state {state.value} starts as {state.initial.dtype} and becomes {state.update.dtype}")
 
@@ -58,21 +70,18 @@ class Graph:
 
     def __init__(
         self,
-        inputs: Sequence[Value],
+        inputs: Value | Sequence[Value],
         outputs: Value | Sequence[Value] | Mapping[str, Value],
         states: Sequence[State] = (),
         *,
         default_shapes: Mapping[Value, Shape] | None = None,
         tensors: Mapping[str, Value] | None = None,
     ) -> None:
-        self.inputs = tuple(inputs)
+        self.inputs = _checked_values(inputs, "inputs")
         self.states = tuple(states)
         self.default_shapes = dict(default_shapes or {})
         self._tensors = dict(tensors or {})
-        self.outputs = tuple(outputs.values()) if isinstance(outputs, Mapping) else as_values(outputs)
-        for value in (*self.inputs, *self.outputs):
-            if not isinstance(value, Value):
-                raise Invalid(f"a graph's inputs and outputs are Values, not {type(value).__name__}")
+        self.outputs = _checked_values(outputs.values() if isinstance(outputs, Mapping) else outputs, "outputs")
         for state in self.states:
             _check_state(state)
         names = list(outputs) if isinstance(outputs, Mapping) else [value.name for value in self.outputs]
@@ -96,6 +105,11 @@ class Graph:
         named = {v.name: v for node in self.nodes for v in (*node.inputs, *node.outputs) if v.name}
         inputs = dict(zip(self.input_names, self.inputs, strict=True))
         return named | self._tensors | inputs | dict(zip(self.output_names, self.outputs, strict=True))
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        """Those that its own nodes have as parameters."""
+        return [given for node in self.nodes for given in vars(node.op).values() if isinstance(given, Graph)]
 
     def apply(self, *inputs: Value) -> tuple[Value, ...]:
         """A copy of this graph's computation on other values."""

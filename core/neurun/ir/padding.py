@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pydantic import NonNegativeInt
 
+from neurun.errors import Invalid
 from neurun.ir.parameters import Parameters
 
 Pair = tuple[int, int]
@@ -33,6 +34,10 @@ class Padding(Parameters):
 
     type: PaddingType
     value: ExplicitPadding = ExplicitPadding()
+
+    def model_post_init(self, context: object, /) -> None:
+        if self.type is not PaddingType.EXPLICIT and any(self.value):
+            raise Invalid(f"{self.type.name} padding takes no amounts", "use Padding.explicit")
 
     def __repr__(self) -> str:
         amounts = ", ".join(f"{side}={amount}" for side, amount in self.value._asdict().items() if amount)

@@ -38,9 +38,14 @@ class Quantization:
         zero_point: int | Sequence[int] | Array = 0,
         axis: int | None = None,
     ) -> None:
-        with np.errstate(over="ignore"):
-            scales = np.asarray(scale, np.float32).ravel()
-        zero_points = np.asarray(zero_point, np.int64).ravel()
+        try:
+            with np.errstate(over="ignore"):
+                scales = np.asarray(scale, np.float32).ravel()
+            zero_points = np.asarray(zero_point, np.int64).ravel()
+        except (TypeError, ValueError, OverflowError) as error:
+            raise Invalid(f"cannot read the scale and zero point: {error}") from None
+        if not isinstance(zero_point, int) and not np.array_equal(zero_points, np.ravel(zero_point)):
+            raise Invalid(f"a zero point must be a whole number, got {zero_point!r}")
         if scales.size == 0 or zero_points.size not in (1, scales.size):
             raise Invalid(f"quantization has {scales.size} scales and {zero_points.size} zero points")
         if scales.size > 1 and axis is None:
@@ -137,7 +142,10 @@ class TensorType:
     def __init__(self, element: ElementType | DTypeLike, shape: Iterable[int | None] | None) -> None:
         if not isinstance(element, ElementType):
             element = ElementType(element)
-        dims = () if shape is None else tuple([UNKNOWN if d is None else operator.index(d) for d in shape])
+        try:
+            dims = () if shape is None else tuple([UNKNOWN if d is None else operator.index(d) for d in shape])
+        except TypeError:
+            raise Invalid(f"{shape!r} is not a shape", "give whole numbers, with None for a free size") from None
         if len(dims) > MAX_RANK or min(dims, default=0) < UNKNOWN:
             raise Invalid(f"{list(dims[: MAX_RANK + 1])} is not a shape of at most {MAX_RANK} sizes")
         if 0 in dims and math.prod(d for d in dims if d > 0) > _MAX_EMPTY_EXTENT:

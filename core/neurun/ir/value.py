@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import reprlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -91,10 +92,7 @@ class Value:
             return other
         if self.quantization:
             raise Invalid(f"{self} is quantized, and a bare number has no scale", "give a quantized constant")
-        operand = constant(other, self.dtype)
-        if self.dtype.kind in "iub" and not np.array_equal(operand.known(), other):
-            raise Invalid(f"{self.dtype} cannot hold {other!r}", f"convert {self} first")
-        return operand
+        return constant(other, self.dtype)
 
     def known(self) -> Array:
         """The contents, for a composite operation whose expansion depends on them."""
@@ -132,7 +130,7 @@ def placeholder(
 
 
 def constant(data: ArrayLike, element: ElementType | DTypeLike | None = None, name: str | None = None) -> Value:
-    """A constant that shares `data`'s memory where it can. Python floats become float32."""
+    """A copy of `data`, or the same memory if that is read-only. Python floats become float32."""
     try:
         if element is None:
             element = np.asarray(data).dtype.newbyteorder("=")
@@ -141,11 +139,14 @@ def constant(data: ArrayLike, element: ElementType | DTypeLike | None = None, na
         if not isinstance(element, ElementType):
             element = ElementType(element)
         array = np.asarray(data, element.dtype, order="C")
-    except (ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise Invalid(f"cannot make a constant: {error}") from None
+    if array.dtype.kind in "iub" and array.dtype != np.asarray(data).dtype and not np.array_equal(array, data):
+        raise Invalid(f"{array.dtype} cannot hold {reprlib.repr(data)}", "round it, or use another dtype")
     if array.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
         # A file may hold any byte there, and kernels take a bool to be 0 or 1.
         array = np.asarray(array.view(np.uint8) != 0)
-    if not array.flags.aligned:
+    is_callers = array is data or not array.flags.owndata
+    if not array.flags.aligned or (is_callers and array.flags.writeable):
         array = array.copy()
     return Value(TensorType(element, array.shape), name, array)

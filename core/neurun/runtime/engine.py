@@ -14,7 +14,7 @@ from neurun.compiler.placement import Pins
 from neurun.errors import InputError
 from neurun.ir.graph import Graph
 from neurun.limits import Limits
-from neurun.loading import ModelFile, load_graph
+from neurun.loading import ModelFile, load_graph, loader_for
 from neurun.registry import Registry, installed
 from neurun.runtime import settings
 from neurun.runtime.backends import Options, close_backends, open_backends
@@ -89,12 +89,13 @@ class Engine:
             return load_graph(replace(model, signature=signature), list(self.registry.loaders.values()))
         if signature is not None:
             raise InputError(f"there is no signature {signature!r}", "only a model file has signatures")
+        _check_nesting(model, self.recipe.limits)
         return model
 
     def runner(self, signature: str | None, outputs: str | Sequence[str] | None) -> Runner:
         if signature is None and outputs is None:
             return self.main
-        names = settings.output_names(outputs)
+        signature, names = settings.of_kind(signature, str, "signature"), settings.output_names(outputs)
         return self._runners.get((signature, names), lambda: self._new_runner(signature, names))
 
     def _new_runner(self, signature: str | None, outputs: Sequence[str] | None) -> Runner:
@@ -107,7 +108,7 @@ class Engine:
         model = self.recipe.model
         if isinstance(model, Graph):
             return ()
-        loader = next(loader for loader in self.registry.loaders.values() if loader.recognises(model.data))
+        loader = loader_for(model, list(self.registry.loaders.values()))
         return tuple(loader.signatures(model)) if hasattr(loader, "signatures") else ()
 
     @property
@@ -130,6 +131,14 @@ def _placing(recipe: Recipe) -> tuple[Pins, list[str] | None, str | None]:
     placement.require_model(recipe.model)
     names = settings.backend_names(recipe.backends or placement.backends)
     return Pins(placement.nodes, binding=False), names, recipe.executor or placement.executor
+
+
+def _check_nesting(graph: Graph, limits: Limits) -> None:
+    """Loaders do this for model files, as they read them."""
+    level, depth = {graph}, 0
+    while level := {subgraph for outer in level for subgraph in outer.subgraphs}:
+        depth += 1
+        limits.check("nesting", depth, "the depth of subgraphs")
 
 
 def _release(backends: Sequence[Backend], workers: Workers) -> None:

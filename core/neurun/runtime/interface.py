@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from neurun.errors import InputError
 from neurun.ir.graph import Graph
 from neurun.ir.types import UNKNOWN, DType, Quantization, Shape
@@ -60,7 +62,7 @@ def shape_text(shape: Sequence[int | None] | None) -> str:
 
 def read_shape(given: Any, name: str, *, free: bool) -> tuple[Any, ...]:
     """With `free`, a size may be None."""
-    sizes = list(given) if hasattr(given, "__iter__") else [given]
+    sizes = list(given) if np.iterable(given) else [given]
     if not all((n is None and free) or (isinstance(n, Integral) and int(n) >= 0) for n in sizes):
         raise InputError(f"the shape of input {name!r} cannot be {given!r}", "pass a tuple of sizes")
     return tuple(None if n is None else int(n) for n in sizes)

@@ -58,8 +58,6 @@ def require_targets(pins: Pins, graph: Graph, placed: Iterable[Node], operations
 
 
 def _all_nodes(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
-        yield node
-        for parameter in vars(node.op).values():
-            if isinstance(parameter, Graph):
-                yield from _all_nodes(parameter)
+    yield from graph.nodes
+    for subgraph in graph.subgraphs:
+        yield from _all_nodes(subgraph)

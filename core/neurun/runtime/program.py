@@ -120,7 +120,7 @@ class Program:
     def _compile(self, arrays: Sequence[Array]) -> Variant:
         inputs = placeholders(self._graph, [array.shape for array in arrays])
         for position in self._needed:
-            inputs[position] = constant(arrays[position].copy(), inputs[position].element)
+            inputs[position] = constant(arrays[position], inputs[position].element)
         return Variant(self._toolchain.compiler.specialize(self._graph, inputs), self._toolchain)
 
     def compute(self, arrays: Sequence[Array], clock: LoopClock) -> list[Array]:

@@ -2,34 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
 
+from neurun.backend import HOST, Backend
 from neurun.compiler.batching import batch_graph, batched_shape
+from neurun.compiler.costs import macs
 from neurun.compiler.pipeline import Compiler
 from neurun.compiler.plan import Plan, peak_bytes
 from neurun.compiler.specializing import Specialized
 from neurun.errors import InputError, Invalid
 from neurun.ir.graph import Graph
-from neurun.ir.types import Array, Shape
+from neurun.ir.types import Array, DType, Shape
 from neurun.runtime.buckets import Buckets, PaddedRun
+from neurun.runtime.cache import Cache
 from neurun.runtime.interface import TensorInfo, shape_text
-from neurun.runtime.program import LoopClock, Toolchain, Variant, placeholders
+from neurun.runtime.program import LoopClock, Program, Toolchain, Variant, placeholders
 from neurun.runtime.tensors import wrong_shape
 
 # A batch that needs more memory than this gains nothing over running its samples in turn.
 _MOST_BATCHED_BYTES = 1 << 30
+# Multiply-adds in one sample, from which neither starting the threads nor fetching the weights counts for much.
+_MACS_PER_THREAD = 20_000_000
+_MACS_PER_WEIGHT_BYTE = 16
 
 
 class SampleLoop:
     """Runs the samples one by one, and joins their results along axis 0."""
 
-    def __init__(self, single: Variant, varying: Sequence[int], count: int) -> None:
+    def __init__(self, single: Route, varying: Sequence[int], count: int) -> None:
         self._single, self._varying, self._count = single, varying, count
-        self.nbytes, self.tail = single.nbytes, single.tail
-        self.results = [(batched_shape(shape, count), dtype) for shape, dtype in single.results]
+        self.nbytes: int = single.nbytes
+        self.tail: Program | None = single.tail
+        self.results: list[tuple[Shape, DType]] = [
+            (batched_shape(shape, count), dtype) for shape, dtype in single.results
+        ]
 
     def execute(self, arrays: tuple[Array, ...]) -> None:
         inputs = len(arrays) - len(self.results)
@@ -68,6 +77,14 @@ def _specialize(graph: Graph, compiler: Compiler, shapes: Sequence[Shape]) -> Sp
     return compiler.specialize(graph, inputs)
 
 
+def _keeps_busy(sample: Graph, backends: Iterable[Backend]) -> bool:
+    """Whether one sample is work enough that a batch would run hardly any faster than a loop."""
+    work = sum(map(macs, sample.nodes))
+    weights = sum(value.type.nbytes for value in sample.read_counts if value.data is not None)
+    on_processor = all(b.memory is HOST and work >= _MACS_PER_THREAD * b.threads for b in backends)
+    return on_processor and work >= _MACS_PER_WEIGHT_BYTE * weights
+
+
 class Router:
     """`graph` is stateless: the model's states follow its `inputs`, and their updates follow its `outputs`."""
 
@@ -78,8 +95,13 @@ class Router:
         self._specialize = partial(_specialize, graph, toolchain.compiler)
         self._varying = [position for position, info in enumerate(inputs) if info.may_be_batched]
         self._buckets = Buckets(inputs, self._specialize, toolchain)
+        self._routes: Cache[Route] = Cache()
+        self._has_batched = False
 
     def route(self, shapes: Sequence[Shape]) -> Route:
+        return self._routes.get(tuple(shapes), lambda: self._new_route(shapes))
+
+    def _new_route(self, shapes: Sequence[Shape]) -> Route:
         given = list(zip(self._inputs, shapes, strict=False))
         for info, shape in given:
             if not info.admits(shape, first_axis=int(info.may_be_batched)):
@@ -88,7 +110,7 @@ class Router:
         if misfits := [(info, shape) for info, shape in given if not info.admits(shape)]:
             if obstacle:
                 raise InputError(wrong_shape(*misfits[0]).cause, obstacle)
-            return self._batch(self._single(shapes), shapes)
+            return self._batch(self._specialize(self._of_one_sample(shapes)), shapes)
         padded = self._buckets.route(shapes)
         if padded and (obstacle or self._are_declared([shape for shape, _ in padded.results])):
             return padded
@@ -115,12 +137,12 @@ class Router:
             return f"a batch needs as many samples of each input, but has {counts}"
         return "a batch needs at least one sample" if max(counts.values()) < 2 else None
 
-    def _single(self, shapes: Sequence[Shape]) -> Specialized:
-        return self._specialize([(1, *shape[1:]) if i in self._varying else shape for i, shape in enumerate(shapes)])
+    def _of_one_sample(self, shapes: Sequence[Shape]) -> list[Shape]:
+        return [(1, *shape[1:]) if i in self._varying else shape for i, shape in enumerate(shapes)]
 
     def _single_if_valid(self, shapes: Sequence[Shape]) -> Specialized | None:
         try:
-            return self._single(shapes)
+            return self._specialize(self._of_one_sample(shapes))
         except Invalid:
             return None
 
@@ -137,6 +159,9 @@ class Router:
                 compiler.limits.check("tensor_bytes", count * value.type.nbytes, f"the size in bytes of {info.name!r}")
             graph = compiler.optimize(single.head)
             room = min(_MOST_BATCHED_BYTES, compiler.limits.tensor_bytes, compiler.limits.memory_bytes)
-            if count * peak_bytes(graph) <= room and (batched := batch_graph(graph, self._varying, count)):
+            # Many programs only ever use one batch size, so the first has a plan even if that gains little.
+            pays = not (self._has_batched and _keeps_busy(graph, compiler.backends.values()))
+            if pays and count * peak_bytes(graph) <= room and (batched := batch_graph(graph, self._varying, count)):
+                self._has_batched = True
                 return Variant(Specialized(batched), self._toolchain)
-        return SampleLoop(Variant(single, self._toolchain), self._varying, count)
+        return SampleLoop(self.route(self._of_one_sample(shapes)), self._varying, count)

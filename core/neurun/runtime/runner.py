@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from numbers import Real
 
 from numpy import empty, ndarray
 
 from neurun.compiler.plan import Plan
-from neurun.errors import Invalid
+from neurun.errors import InputError, Invalid
 from neurun.ir.graph import Graph
 from neurun.ir.types import Array, Shape
-from neurun.runtime.cache import Cache
 from neurun.runtime.executors import Execute
 from neurun.runtime.interface import Dimensions, input_infos, named_values, output_infos
 from neurun.runtime.program import LoopClock, Toolchain
 from neurun.runtime.routes import Route, Router
 from neurun.runtime.shortcuts import Slot, destinations, ready_arrays, ready_outputs
 from neurun.runtime.state import SessionState
-from neurun.runtime.tensors import READABLE, Tensors, in_order, readable, require_room, shapes_in_order, writable
+from neurun.runtime.tensors import (
+    READABLE,
+    Tensors,
+    in_order,
+    readable,
+    require_apart,
+    require_room,
+    shapes_in_order,
+    writable,
+)
 
 Outputs = dict[str, Array]
 
@@ -46,7 +57,6 @@ class Runner:
         stateless = Graph([*graph.inputs, *held], [*results.values(), *(state.update for state in graph.states)])
         self._router = Router(stateless, self.inputs, self.outputs, toolchain)
         self._clock = LoopClock(toolchain.compiler.limits.loop_seconds)
-        self._routes: Cache[Route] = Cache()
         self._recent: Route | None = None
         self._shortcut: _Shortcut | None = None
         self._one_to_one: tuple[Slot, Slot, Execute] | None = None
@@ -81,7 +91,7 @@ class Runner:
         arrays, targets = self._readable(inputs), self._writable(out)
         shortcut = self._find_shortcut([array.shape for array in arrays])
         if shortcut is None:
-            outputs = self._compute(arrays, targets, self._clock if loop_seconds is None else LoopClock(loop_seconds))
+            outputs = self._compute(arrays, targets, self._loop_clock(loop_seconds))
         else:
             _, results, execute = shortcut
             outputs = destinations(results, targets, arrays)
@@ -90,6 +100,13 @@ class Runner:
             if outputs[name] is not target:
                 target[...] = outputs[name]
         return outputs | targets
+
+    def _loop_clock(self, seconds: float | None) -> LoopClock:
+        if seconds is None:
+            return self._clock
+        if not isinstance(seconds, Real) or not float(seconds) >= 0:
+            raise InputError(f"loop_seconds must be a time in seconds, got {seconds!r}", "math.inf lifts the limit")
+        return LoopClock(seconds)
 
     def bind(self, inputs: Tensors, out: Tensors) -> tuple[Callable[[], object], Outputs] | None:
         """A call that runs on the caller's own memory with no further check, if the arrays allow one."""
@@ -119,10 +136,12 @@ class Runner:
         if out is None:
             return {}
         given = zip(self.outputs, in_order(out, self.outputs, "output", complete=False), strict=True)
-        return {info.name: writable(array, info) for info, array in given if array is not None}
+        targets = {info.name: writable(array, info) for info, array in given if array is not None}
+        require_apart(targets)
+        return targets
 
     def _route(self, shapes: Sequence[Shape]) -> Route:
-        self._recent = route = self._routes.get(tuple(shapes), lambda: self._router.route(shapes))
+        self._recent = route = self._router.route(shapes)
         return route
 
     def _find_shortcut(self, shapes: Sequence[Shape]) -> _Shortcut | None:
@@ -171,12 +190,13 @@ class Runner:
         shapes = [info.shape and [free_size if n is None else n for n in info.shape] for info in self.inputs]
         if any(shape is None or None in shape for shape in shapes):
             return
-        try:
-            self.prepare(shapes)
-        except Invalid:
+        if all(info.is_static for info in self.inputs):
+            found = {name: shape for name, shape in self.prepare(shapes).items() if shape is not None}
+            self.outputs = tuple(replace(info, shape=found.get(info.name, info.shape)) for info in self.outputs)
+        else:
             # Converters write 1 as the usual size of any free dimension, which not every model can take.
-            if all(info.is_static for info in self.inputs):
-                raise
+            with suppress(Invalid):
+                self.prepare(shapes)
 
     @property
     def nbytes(self) -> int:

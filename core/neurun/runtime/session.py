@@ -63,12 +63,10 @@ class Session:
         optimize: bool = True,
         registry: Registry | None = None,
     ) -> None:
-        limits = limits or Limits()
-        if not isinstance(limits, Limits):
-            raise InputError(f"limits must be a neurun.Limits, got {limits!r}", "write it like Limits(nodes=1000)")
+        limits = settings.of_kind(limits, Limits, "limits") or Limits()
         recipe = Recipe(
             model=model if isinstance(model, Graph) else ModelFile(*read_model(model), None, limits),
-            signature=signature,
+            signature=settings.of_kind(signature, str, "signature"),
             backends=backends,
             threads=threads,
             outputs=settings.output_names(outputs),
@@ -78,7 +76,7 @@ class Session:
             executor=executor,
             limits=limits,
             optimize=optimize,
-            registry=registry,
+            registry=settings.of_kind(registry, Registry, "registry"),
         )
         self._open(recipe)
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Literal, cast, get_args
+from typing import Literal, TypeVar, cast, get_args
 
 from neurun.errors import BackendError, InputError
 from neurun.runtime.backends import Options
 from neurun.runtime.cpus import usable_cpus
 from neurun.runtime.interface import Dimensions
 from neurun.runtime.messages import choose_from
+
+T = TypeVar("T")
 
 ExecutorName = Literal["linear", "dataflow"]
 
@@ -56,6 +58,12 @@ def output_names(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
     if not names or not all(isinstance(name, str) for name in names):
         raise InputError(f"outputs must be the names of tensors, got {given!r}", "pass None for the model's own")
     return names
+
+
+def of_kind(given: T | None, kind: type[T], argument: str) -> T | None:
+    if given is not None and not isinstance(given, kind):
+        raise InputError(f"{argument} must be a {kind.__name__}, got {given!r}", "leave it out for the default")
+    return given
 
 
 def input_shapes(given: Mapping[str, Dimensions | None] | None) -> dict[str, Dimensions | None]:

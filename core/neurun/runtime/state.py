@@ -82,6 +82,8 @@ class SessionState(Threaded, Mapping[str, Array]):
 
     def update(self, values: Mapping[str, Any]) -> None:
         """Replace several states at once, or none if one does not fit."""
+        if not isinstance(values, Mapping):
+            raise InputError(f"states are given by name, not as a {type(values).__name__}", "pass a mapping")
         checked = {name: self._checked(name, value) for name, value in values.items()}
         with self._turn:
             self._select(())

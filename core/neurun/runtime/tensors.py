@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -139,6 +140,12 @@ def writable(given: Any, info: TensorInfo) -> Array:
     if not array.flags.writeable:
         raise InputError(f"{where} is read-only", "pass a writable one")
     return array
+
+
+def require_apart(targets: Mapping[str, Array]) -> None:
+    for (first, a), (second, b) in itertools.combinations(targets.items(), 2):
+        if np.shares_memory(a, b):
+            raise InputError(f"the arrays for outputs {first!r} and {second!r} overlap", "give each its own")
 
 
 def require_room(array: Array, name: str, shape: Shape) -> None:

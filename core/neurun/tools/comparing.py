@@ -10,6 +10,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from neurun.compiler.costs import operation_name
 from neurun.compiler.placement import Pins, UnsupportedNodes, place
 from neurun.compiler.plan import Plan
 from neurun.errors import InputError, NeurunError
@@ -22,7 +23,6 @@ from neurun.runtime.forking import COMPILING
 from neurun.runtime.messages import choose_from
 from neurun.runtime.session import Session
 from neurun.runtime.tensors import Tensors
-from neurun.tools.costs import operation_name
 
 Status = Literal["identical", "close", "declined", "diverges", "fails"]
 _FROM_BEST_TO_WORST = get_args(Status)

@@ -9,13 +9,13 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from neurun.compiler.costs import macs, operation_name
 from neurun.compiler.placement import Placement
 from neurun.compiler.plan import Plan
 from neurun.errors import InputError
 from neurun.ir.value import Value
 from neurun.runtime.messages import shortened
 from neurun.runtime.session import Session
-from neurun.tools.costs import macs, operation_name
 
 _COLOURS = ("#a6cee3", "#fdbf6f", "#b2df8a", "#cab2d6", "#fb9a99", "#ffff99")
 _FORMATS = ("svg", "png", "pdf")

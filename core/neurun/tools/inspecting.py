@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from neurun.backend import HOST
+from neurun.compiler.costs import macs, operation_name
 from neurun.compiler.placement import Placement
 from neurun.compiler.plan import Partition, Plan, Task, Transfer
 from neurun.runtime.interface import TensorInfo
 from neurun.runtime.session import Session
-from neurun.tools.costs import macs, operation_name
 
 Report = dict[str, Any]
 

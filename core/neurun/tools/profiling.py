@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from neurun.backend import ProfiledStep, Step
+from neurun.compiler.costs import macs, operation_name
 from neurun.compiler.placement import Pins
 from neurun.compiler.plan import Action, Plan, Task
 from neurun.ir.graph import Node
 from neurun.runtime.engine import Engine
 from neurun.runtime.session import Session
 from neurun.runtime.tensors import Tensors
-from neurun.tools.costs import macs, operation_name
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from neurun.backend import HOST, Backend, Memory
+from neurun.compiler.costs import macs
 from neurun.compiler.pipeline import REFERENCE_BACKEND
 from neurun.compiler.placement import Pins
 from neurun.ir.types import TensorType
@@ -19,7 +20,6 @@ from neurun.runtime.runner import Runner
 from neurun.runtime.schedule import Schedule, model_hash
 from neurun.runtime.session import Session
 from neurun.runtime.tensors import Tensors
-from neurun.tools.costs import macs
 from neurun.tools.earliest_finish import CopyTime, Costs, Planner
 from neurun.tools.profiling import Profile, profile_placement
 

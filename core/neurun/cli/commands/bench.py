@@ -72,10 +72,12 @@ def command(
 
 
 def _peak_memory() -> int:
-    """Of the whole process. macOS counts it in bytes, and the others in KiB."""
+    """Of the whole process. On Linux, getrusage starts from the peak of the parent."""
+    if sys.platform == "linux":
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _print_report(report: dict[str, Any]) -> None:

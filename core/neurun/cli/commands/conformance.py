@@ -57,7 +57,11 @@ def command(
     if not checks:
         raise InputError(f"none of the {len(suite)} cases passes all the filters", "see their names with --list")
     if list_:
-        print("\n".join(printable(check.name) for check in checks))
+        names = [check.name for check in checks]
+        if json:
+            print_json(names)
+        else:
+            print("\n".join(map(printable, names)))
         return
     for path in filter(None, (junit, markdown)):
         # Now, so that a path that cannot be written does not cost a whole run.

@@ -35,6 +35,8 @@ def command(
     json: options.JsonOption = False,
 ) -> None:
     """Show a model's inputs, outputs, operations and memory, and where each node runs."""
+    if dot and json:
+        raise InputError("--dot and --json each replace the report", "give one of them")
     arguments = options.session_arguments(backends, None, option)
     with Session(model, signature=signature, placement=placement, executor=executor, **arguments) as session:
         try:

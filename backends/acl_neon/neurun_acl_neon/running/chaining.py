@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from neurun_acl_neon import caches
 from neurun_acl_neon.jobs import Job
-from neurun_acl_neon.views import FLAT_GRAIN, Buffer
+from neurun_acl_neon.views import FLAT_GRAIN, Buffer, Ref
 
 _LONGEST_CHAIN = 32
 _MOST_CALLS = 200_000
+_MOST_ROWS = 16
 # Costs are in bytes fetched from beyond the second-level cache.
 _COST_OF_A_CALL = 1000
 _COST_OF_A_WEIGHT = 0.3  # fetched in order, and while computing
@@ -22,6 +23,7 @@ class Chains:
         self._jobs, self._threads, self._cache = jobs, threads, caches.level_two_bytes()
         self._first: dict[Buffer, int] = {}
         self._last: dict[Buffer, int] = {}
+        self._spreads: dict[int, set[Buffer]] = {}
         for index, job in enumerate(jobs):
             for buffer in (*job.reads, *job.writes):
                 self._first.setdefault(buffer, index)
@@ -45,10 +47,22 @@ class Chains:
             return 0
         return buffer.size * (5 if buffer.size > _BEYOND_ALL_CACHES else 2)
 
+    def _spread(self, index: int) -> set[Buffer]:
+        """The buffers of which a few units of the job touch far more than a few rows, as in a transposition."""
+        if index not in self._spreads:
+            job = self._jobs[index]
+            calls = job.calls(0, min(job.grain or 1, job.units))
+            refs = [word for call in calls for word in call.words if isinstance(word, Ref)]
+            self._spreads[index] = {
+                b for b, _, low, high in refs if high - low > _MOST_ROWS * b.row * b.pixel_bytes > 0
+            }
+        return self._spreads[index]
+
     def _chains_to(self, stop: int) -> Iterator[tuple[int, float]]:
         """Each start worth considering, with the chain's cost."""
         stored = calls = weights = refetched = held = passing = 0.0
         seen: set[Buffer] = set()
+        spread: set[Buffer] = set()
         reach: dict[Buffer, int] = {}
         small, flat = 0, True
         for start in range(stop - 1, max(stop - 1 - _LONGEST_CHAIN, -1), -1):
@@ -56,6 +70,10 @@ class Chains:
             small = 0 if any(map(self._stored_cost, job.writes)) else small + 1
             if not alone and (not job.grain or not self._jobs[stop - 1].grain or small > 4):
                 return
+            if not alone:
+                spread.update(self._spread(start), self._spread(stop - 1))
+                if not spread.isdisjoint([*seen, *job.writes]):
+                    return
             flat = flat and job.by_pixel
             for buffer in set(job.writes) - seen:
                 seen.add(buffer)

@@ -11,7 +11,7 @@ from neurun_tflite import interpreter as ours
 from tests.environment import require_module, shared_files
 from tests.tflite import oracle, programs
 from tests.tflite.building import Op, Subgraph, Tensor, build, const, options
-from tests.tflite.cases import all_cases
+from tests.tflite.cases import all_cases, recurrent
 from tests.tflite.cases.case import noise
 
 theirs = require_module("ai_edge_litert.interpreter")
@@ -53,6 +53,16 @@ def classifier():
         Op("FULLY_CONNECTED", [embedding, const(noise(3, 6)), None], [y], table),
     ]
     return build(Subgraph(layers, [x], signature="serving_default"))
+
+
+def keras_lstm(start):
+    """An LSTM as Keras converts it. `start(variable)` gives the operators that fill a state, and their inputs."""
+    x, y = Tensor(shape=(2, 3, 5)), Tensor(shape=(2, 3, 4))
+    operands = recurrent.lstm_operands(False, False, False, False)
+    (first, first_inputs), (second, second_inputs) = map(start, operands[17:19])
+    table = options("UnidirectionalSequenceLSTM", fusedActivationFunction=4)
+    layer = Op("UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *operands], [y], table)
+    return build(Subgraph([*first, *second, layer], [x, *first_inputs, *second_inputs]))
 
 
 def ready(module, model, **named):
@@ -217,6 +227,30 @@ def an_unknown_custom_operator_fails_when_allocating(module):
     x = Tensor(shape=(1,))
     interpreter = module.Interpreter(model_content=build(Subgraph([Op("edgetpu-custom-op", [x], [Tensor()])], [x])))
     return interpreter.get_input_details(), outcome(interpreter.allocate_tensors)
+
+
+@script
+def lstm_states_that_are_fed_computed_or_float16(module):
+    def fed(variable):
+        return [], [variable]
+
+    def computed(variable):
+        source = Tensor(shape=variable.shape)
+        return [Op("TANH", [source], [variable])], [source]
+
+    def widened(variable):
+        return [Op("DEQUANTIZE", [const(np.zeros(variable.shape, "float16"))], [variable])], []
+
+    answers = []
+    for start in (fed, computed, widened):
+        interpreter = ready(module, keras_lstm(start))
+        inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+        for salt, detail in enumerate(inputs):
+            interpreter.set_tensor(detail["index"], noise(*detail["shape"].tolist(), salt=salt))
+        for _ in range(3):
+            interpreter.invoke()
+            answers += [interpreter.get_tensor(detail["index"]) for detail in inputs + outputs]
+    return answers
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

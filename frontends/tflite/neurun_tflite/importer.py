@@ -58,15 +58,17 @@ class Importer:
     def graph(self, index: int, outputs: Mapping[str, int] | None = None) -> Graph:
         """A subgraph as a whole model. `outputs` replace its own, and refer to tensors by index."""
         subgraph = self.model.subgraphs[index]
-        scope = Scope(self, index, depth=0)
+        scope = Scope(self, index, depth=0, handles={})
         scope.run()
         if outputs is None:
             names = unique_names([subgraph.names[i] for i in subgraph.outputs], "output")
             outputs = dict(zip(names, subgraph.outputs, strict=True))
         results = {name: scope.tensor(i) for name, i in outputs.items()}
-        ends = {scope.tensor(i): subgraph.tensors[i].shape for i in (*subgraph.inputs, *outputs.values())}
+        inputs = [scope.inputs[i] for i in subgraph.inputs]
+        pairs = zip([*inputs, *results.values()], [*subgraph.inputs, *outputs.values()], strict=True)
+        ends = {value: subgraph.tensors[i].shape for value, i in pairs}
         return Graph(
-            [scope.tensor(i) for i in subgraph.inputs],
+            inputs,
             results,
             [self._state(name, value, scope.variables[name]) for name, value in scope.entering.items()],
             default_shapes={value: shape for value, shape in ends.items() if not value.type.is_concrete},
@@ -102,9 +104,9 @@ class Importer:
             self._called[index, handles] = scope
         return self._called[index, handles]
 
-    def initialize(self, scope: Scope) -> None:
-        """Take the variables' initial values from a subgraph that assigns them."""
-        for name, value in scope.variables.items():
+    def initialize(self, variables: Mapping[str, Value]) -> None:
+        """Take initial values, which depend on constants alone."""
+        for name, value in variables.items():
             if value.data is None:
                 (self.initial[name],) = Session(Graph([], value), ["cpu"], limits=self.limits).run([]).values()
             else:
@@ -114,16 +116,15 @@ class Importer:
 class Scope:
     """One subgraph being imported. `entering` and `variables` hold each variable's first and latest value."""
 
-    def __init__(self, importer: Importer, index: int, depth: int, handles: Mapping[int, Handle] | None = None) -> None:
+    def __init__(self, importer: Importer, index: int, depth: int, handles: Mapping[int, Handle]) -> None:
         self._importer, self._depth = importer, depth
         self._subgraph: Subgraph = importer.model.subgraphs[index]
-        self._operands: dict[int, Operand] = dict(handles or {})
+        names = self._subgraph.names
+        self.inputs = {i: Value(self._type(i), names[i]) for i in self._subgraph.inputs if i not in handles}
+        self._operands: dict[int, Operand] = {**handles, **self.inputs}
         self.entering: dict[str, Value] = {}
         self.variables: dict[str, Value] = {}
         self._inlined_operators = len(self._subgraph.operators)
-        for i in self._subgraph.inputs:
-            if i not in self._operands:
-                self._operands[i] = Value(self._type(i), self._subgraph.names[i])
 
     def run(self) -> None:
         for position, operator in enumerate(self._subgraph.operators):
@@ -137,9 +138,21 @@ class Scope:
             for index, result in zip(operator.outputs, results, strict=True):
                 if index in self._subgraph.inputs:
                     raise Invalid(f"operator {position} ({operator.name}) overwrites an input")
-                if isinstance(result, Value) and not result.name:
-                    result.named(self._subgraph.names[index])
-                self._operands[index] = result
+                self._write(index, result, operator)
+
+    def _write(self, index: int, result: Operand, operator: Operator) -> None:
+        if isinstance(result, Value):
+            if not result.name:
+                result.named(self._subgraph.names[index])
+            if self._subgraph.tensors[index].is_variable and self._widens_constant(operator):
+                self._importer.initialize({self._subgraph.variable_name(index): result})
+                return
+        self._operands[index] = result
+
+    def _widens_constant(self, operator: Operator) -> bool:
+        """LiteRT does that only once, so it gives a float16 model's variable tensor just its first value."""
+        sources = [self._subgraph.tensors[index] for index in operator.inputs if index is not None]
+        return operator.name == "DEQUANTIZE" and all(source.data is not None for source in sources)
 
     def operand(self, index: int) -> Operand:
         if index not in self._operands:
@@ -161,7 +174,8 @@ class Scope:
         values = {
             i: self.variables.get(subgraph.variable_name(i)) for i, t in enumerate(subgraph.tensors) if t.is_variable
         }
-        return {subgraph.names[i]: x for i, x in (values | self._operands).items() if isinstance(x, Value)}
+        final = {subgraph.final_name(i): x for i, x in (values | self._operands).items() if isinstance(x, Value)}
+        return {subgraph.names[i]: x for i, x in self.inputs.items()} | final
 
     def _type(self, index: int) -> TensorType:
         return type_of(self._subgraph.tensors[index])
@@ -197,7 +211,7 @@ class Scope:
                 self._assign(variable, value)
                 return []
             case "CALL_ONCE", [], _:
-                self._importer.initialize(self._importer.called(operator.subgraphs[0], [], self._depth))
+                self._importer.initialize(self._importer.called(operator.subgraphs[0], [], self._depth).variables)
                 return []
             case "IF", [Value() as condition, *arguments], _:
                 return self._call(operator, arguments, condition)
@@ -209,20 +223,29 @@ class Scope:
         inputs = [None if index is None else self.tensor(index) for index in operator.inputs]
         lowering.check_arity(inputs, len(operator.outputs))
         name = self._subgraph.names[operator.outputs[0]]
-        updated = [self._mutated_variable(operator.inputs[position]) for position in lowering.mutates]
+        mutated = [self._variable_tensor(operator.inputs[position]) for position in lowering.mutates]
+        states = [self.tensor(index) for index in mutated]
+        own_state = self._subgraph.variable_name(operator.outputs[0]) + "/state"
         if lowering.own_state:
-            updated.append(self._subgraph.variable_name(operator.outputs[0]) + "/state")
-            initial = self._importer.initial.setdefault(updated[-1], lowering.own_state(operator.options))
-            inputs.append(self._read(updated[-1], TensorType(initial.dtype, initial.shape)))
-        use = self._use(operator, [self.variables[variable].type for variable in updated])
+            initial = self._importer.initial.setdefault(own_state, lowering.own_state(operator.options))
+            states.append(self._read(own_state, TensorType(initial.dtype, initial.shape)))
+            inputs.append(states[-1])
+        use = self._use(operator, [state.type for state in states])
         results = defer(operator.name, partial(lowering, use), inputs, lowering.declared_types(use, inputs), name)
-        self.variables.update(zip(updated, results[len(operator.outputs) :], strict=True))
+        for index, value in zip(mutated, results[len(operator.outputs) :], strict=False):
+            # A variable tensor that the caller or an operator fills starts afresh in each run.
+            if index in self._operands:
+                self._operands[index] = value
+            else:
+                self.variables[self._subgraph.variable_name(index)] = value
+        if lowering.own_state:
+            self.variables[own_state] = results[-1]
         return results[: len(operator.outputs)]
 
-    def _mutated_variable(self, index: int | None) -> str:
-        if index is None or not self._subgraph.tensors[index].is_variable or index in self._operands:
+    def _variable_tensor(self, index: int | None) -> int:
+        if index is None or not self._subgraph.tensors[index].is_variable:
             raise Invalid("its state must be a variable tensor")
-        return self._subgraph.variable_name(index)
+        return index
 
     def _use(self, operator: Operator, states: Sequence[TensorType]) -> Use:
         tensors, subgraphs = self._subgraph.tensors, self._importer.model.subgraphs
@@ -270,7 +293,7 @@ class Scope:
     def _as_graph(self, variables: Mapping[str, TensorType]) -> Graph:
         entering = [self.entering.get(name) or Value(type, name) for name, type in variables.items()]
         leaving = [self.variables.get(name, value) for name, value in zip(variables, entering, strict=True)]
-        inputs = [x for index in self._subgraph.inputs if isinstance(x := self._operands[index], Value)]
+        inputs = [self.inputs[index] for index in self._subgraph.inputs if index in self.inputs]
         return Graph([*inputs, *entering], [*(x for x in self.results if isinstance(x, Value)), *leaving])
 
     def _as_declared(self, results: Sequence[Operand], operator: Operator) -> list[Operand]:

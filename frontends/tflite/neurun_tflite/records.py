@@ -85,6 +85,11 @@ class Subgraph:
         """Distinct among all subgraphs."""
         return self.names[tensor] + (f"@{self.index}" if self.index else "")
 
+    def final_name(self, tensor: int) -> str:
+        """Of what a run leaves in the tensor. A recurrent operator overwrites an input that is its state."""
+        is_fed_state = self.tensors[tensor].is_variable and tensor in self.inputs
+        return self.names[tensor] + ("/updated" if is_fed_state else "")
+
 
 class Signature(NamedTuple):
     subgraph: int

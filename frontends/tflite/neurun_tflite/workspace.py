@@ -27,7 +27,8 @@ class Workspace:
         self.subgraph = subgraph
         self._importer, self._open_session = importer, open_session
         self._shapes = {i: self.subgraph.tensors[i].shape for i in self.subgraph.inputs}
-        self._kept = [i for i in dict.fromkeys(self.subgraph.outputs) if i not in self._shapes]
+        self._fed_states = [i for i in self._shapes if self.subgraph.tensors[i].is_variable]
+        self._kept = [i for i in dict.fromkeys(self.subgraph.outputs) if i not in self._shapes] + self._fed_states
         self._arrays: dict[int, Array] = {}
         self._replayed: dict[int, Array] = {}
         # What the last run read from the inputs that have been written since.
@@ -161,7 +162,7 @@ class Workspace:
         return {index: name for index, name in names.items() if name in self.session.state}
 
     def _names(self, indices: Iterable[int]) -> list[str]:
-        return [self.subgraph.names[index] for index in indices]
+        return list(map(self.subgraph.final_name, indices))
 
     def _prepare(self, session: Session, outputs: list[int]) -> dict[int, Shape | None]:
         shapes = session.prepare(list(self._shapes.values()), outputs=self._names(outputs))
@@ -174,12 +175,16 @@ class Workspace:
         return dict(zip(outputs, self.session.run(inputs, outputs=self._names(outputs)).values(), strict=True))
 
     def _bind_and_call(self) -> None:
-        if None in self._prepare(self.session, self._kept).values():
-            self._call = lambda: self._arrays.update(self._compute(self._inputs(), self._kept))
+        if self._fed_states or None in self._prepare(self.session, self._kept).values():
+            self._call = self._replace_arrays
         else:
             targets = [self._arrays[index] for index in self._kept]
             self._call = self.session.bind(self._inputs(), targets, outputs=self._names(self._kept))
         self._call()
+
+    def _replace_arrays(self) -> None:
+        self._overwritten = {index: self._arrays[index] for index in self._fed_states}
+        self._arrays.update(self._compute(self._inputs(), self._kept))
 
     def _replay(self, outputs: list[int]) -> dict[int, Array]:
         state = self.session.state

@@ -53,7 +53,8 @@ def embedding_lookup(use: Use, indices: Value, table: Value) -> Value:
 
 @operator("ONE_HOT")
 def one_hot(use: Use, indices: Value, depth: Value, on: Value, off: Value) -> Value:
-    return shapes.one_hot(index(indices), integer(depth), reshape(on, ()), reshape(off, ()), use.options["Axis"])
+    on, off = (reshape(convert(x, use.output) if x.quantization else x, ()) for x in (on, off))
+    return shapes.one_hot(index(indices), integer(depth), on, off, use.options["Axis"])
 
 
 @operator("SCATTER_ND")

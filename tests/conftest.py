@@ -12,8 +12,8 @@ from tests.environment import shared_path
 def pytest_configure():
     # So that tests find the environment's programs, although it need not be activated.
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    # Ray reads these as it is imported. On Linux too, the second keeps its nodes to the loopback address.
-    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    # Ray reads these as it is imported. On Linux too, the last keeps its nodes to the loopback address.
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_AUTO_CONNECT="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -36,7 +36,7 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page) and page != NEEDS_A_CLUSTER], ids=name)
 def test_the_snippets_run(page, tmp_path):
-    assert not re.search(r"\bray\b", program(page)), "Ray would start a cluster of its own; see tests/jobs/test_ray.py"
+    assert not re.search(r"\bray\b", program(page)), "it needs the cluster of tests/jobs/on_a_cluster.py"
     result = run_page(page, tmp_path)
     assert result.returncode == 0, result.stderr
 

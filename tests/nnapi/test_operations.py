@@ -74,6 +74,10 @@ CASES = {
         [[0.6, 1], [0.8, 0], [0, np.nan]],
     ),
     "nearest_by_scale": (Op.RESIZE_NEAREST_NEIGHBOR, [Tensor(ROW), 0.6, 1.0, False], (F32,), [[[[1], [3]]]]),
+    # In float32, 41 * (2 / 82) is just below 1.
+    "nearest_positions_are_float32": (
+        Op.RESIZE_NEAREST_NEIGHBOR, [Tensor([[[[1], [2]]]]), 82, 1, False], (F32,), [[[[1]] * 42 + [[2]] * 40]]
+    ),
     "elu_with_alpha": (Op.ELU, [Tensor([-1, 2]), 0.5], (F32,), [0.5 * (np.exp(-1) - 1), 2]),
     "integer_range": (Ex.RANGE_EX, [fixed(10, I32), fixed(3, I32), fixed(-3, I32)], (I32,), [10, 7, 4]),
     "range_of_tenths": (Ex.RANGE_EX, [fixed([0]), fixed([0.3]), fixed([0.1])], (F32,), [0, 0.1, 0.2]),

@@ -31,6 +31,11 @@ def transpose(x: Value, permutation: Iterable[int]) -> Value:
     return x if permutation == tuple(range(x.rank)) else ops.Transpose(permutation=permutation)(x)
 
 
+def adjoint(x: Value) -> Value:
+    """With the last two axes swapped."""
+    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.type.axis(-2)))
+
+
 def reinterpret(x: Value, element: ElementType) -> Value:
     return x if x.element == element else ops.Reinterpret(output=element)(x)
 

@@ -15,7 +15,7 @@ from neurun.errors import Invalid
 from neurun.formulas.functions import BinaryFunction
 from neurun.ir.types import ElementType, Quantization, quantized
 from neurun.ir.value import Value, constant
-from neurun.recipes.basic import binary, convert, reinterpret, reshape, stored, unary
+from neurun.recipes.basic import binary, convert, reinterpret, reshape, stored, transpose, unary
 from neurun.recipes.integer_norm import integer_layer_norm
 from neurun.recipes.shapes import concat, split
 
@@ -24,6 +24,16 @@ States = tuple[Value, ...]
 
 sigmoid: Activation = partial(unary, "sigmoid")
 tanh: Activation = partial(unary, "tanh")
+
+ACTIVATIONS: dict[int, Activation] = {
+    0: lambda x: x,
+    1: ops.Clamp(bounds=ops.RELU),
+    2: ops.Clamp(bounds=ops.RELU1),
+    3: ops.Clamp(bounds=ops.RELU6),
+    4: tanh,
+    6: sigmoid,
+}
+"""By their numbers in NNAPI and .tflite."""
 
 # An integer LSTM's gates, before and after their activation.
 _GATE_INPUT = quantized("int16", 2**-12)
@@ -57,6 +67,35 @@ def unroll(
         states = updated
     sequence = concat(outputs[::-1] if reverse else outputs, 0) if times > 1 else outputs[0]
     return reshape(sequence, (times, *states[0].shape)), *states
+
+
+def time_first(x: Value, time_major: bool) -> Value:
+    """From a sequence that may have its batch first, or back to one."""
+    x.type.require_axes("TBF")
+    return x if time_major else transpose(x, (1, 0, 2))
+
+
+def both_ways(
+    run: Callable[[Value, bool], States],
+    x: Value,
+    auxiliary: Value | None,
+    *,
+    cross_linked: bool,
+    time_major: bool,
+    merge: bool,
+) -> States:
+    """The two directions' sequences, or one if they `merge`, then their last states. `run(x, reverse)` gives one's.
+
+    If `cross_linked`, the auxiliary input joins both directions' input. Otherwise it is the backward one.
+    """
+    if cross_linked:
+        if auxiliary is None:
+            raise Invalid("there are auxiliary weights but no auxiliary input")
+        x = auxiliary = concat([x, auxiliary], 2)
+    forward, *forward_states = run(time_first(x, time_major), False)
+    backward, *backward_states = run(time_first(auxiliary or x, time_major), True)
+    sequences = [concat([forward, backward], 2)] if merge else [forward, backward]
+    return *(time_first(sequence, time_major) for sequence in sequences), *forward_states, *backward_states
 
 
 def rnn(

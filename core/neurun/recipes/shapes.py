@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -32,6 +32,16 @@ def arange(count: int, dtype: DTypeLike = "int32") -> Value:
     return convert(ops.CumSum(exclusive=True)(full((count,), constant(1, "int64"))), dtype)
 
 
+def progression(start: float, limit: float, step: float, dtype: DTypeLike) -> Value:
+    """From `start` up to, but without, `limit`."""
+    count = (limit - start) / step if step else math.nan
+    if not 0 <= count < 1 << 63:
+        raise Invalid(f"steps of {step} do not lead from {start} to {limit}")
+    # In float32, 0.1 goes into 0.3 three times; in float64 the same two numbers leave a remainder.
+    rounded = np.float32(count) if np.dtype(dtype) == "float32" else count
+    return arange(math.ceil(rounded), dtype) * step + start
+
+
 def slice_axes(x: Value, slices: Mapping[int, slice]) -> Value:
     """Python's slicing along the given axes."""
     picks = [range(n) for n in x.shape]
@@ -46,6 +56,10 @@ def slice_axes(x: Value, slices: Mapping[int, slice]) -> Value:
         size=tuple(map(len, picks)),
         step=tuple(pick.step if len(pick) > 1 else 1 for pick in picks),
     )(x)
+
+
+def reverse(x: Value, axes: Iterable[int]) -> Value:
+    return slice_axes(x, dict.fromkeys(map(x.type.axis, axes), slice(None, None, -1)))
 
 
 def strided_slice(

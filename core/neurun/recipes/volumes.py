@@ -6,7 +6,7 @@ from neurun import ops
 from neurun.errors import Invalid
 from neurun.ir.value import Value
 from neurun.recipes.basic import reshape, transpose
-from neurun.recipes.shapes import pad_axes, slice_axes, spread, windows
+from neurun.recipes.shapes import pad_axes, reverse, spread, windows
 
 
 def conv_3d(
@@ -38,6 +38,4 @@ def transpose_conv_3d(
     reach = (weights.type.require_axes("ODHWI")[1] - 1) * dilation
     apart = spread(x, {1: stride})
     margins = (reach - front, size + front - apart.shape[1])
-    return conv_3d(
-        plane, apart, slice_axes(weights, {1: slice(None, None, -1)}), *bias, dilation=dilation, padding=margins
-    )
+    return conv_3d(plane, apart, reverse(weights, [1]), *bias, dilation=dilation, padding=margins)

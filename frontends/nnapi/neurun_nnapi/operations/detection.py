@@ -14,6 +14,7 @@ from neurun.recipes.shapes import (
     arange,
     concat,
     pad_axes,
+    reverse,
     slice_axes,
     split,
     stack,
@@ -112,7 +113,7 @@ def _refined(boxes: Value, deltas: Value, limits: Value) -> tuple[Value, Value]:
 
 def _width_height(sizes: Value) -> Value:
     _require_shape("the images' sizes", sizes, sizes.shape[0], 2)
-    return slice_axes(sizes, {1: slice(None, None, -1)})
+    return reverse(sizes, [1])
 
 
 @operation(Op.AXIS_ALIGNED_BBOX_TRANSFORM, FLOAT + QUANT16_ASYMM)

@@ -1,6 +1,6 @@
 """Recurrent layers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
@@ -9,13 +9,12 @@ import numpy as np
 from neurun import ElementType, Value, constant, ops, quantized
 from neurun.errors import Invalid
 from neurun.recipes import recurrent
-from neurun.recipes.basic import convert, reshape, transpose
-from neurun.recipes.recurrent import Activation, Gate, Lstm
+from neurun.recipes.basic import convert, reshape
+from neurun.recipes.recurrent import ACTIVATIONS, Activation, Gate, Lstm, States, time_first
 from neurun.recipes.shapes import concat, expand_dims, slice_axes, split
 from neurun_nnapi.codes import OperandCode
 from neurun_nnapi.codes import OperationCode as Op
 from neurun_nnapi.operations.kinds import (
-    CLAMPS,
     FLOAT,
     INT,
     INT32,
@@ -36,17 +35,6 @@ from neurun_nnapi.operations.kinds import (
 )
 from neurun_nnapi.operations.signature import Codes, Slot
 from neurun_nnapi.operations.table import operation
-
-
-def _linear(x: Value) -> Value:
-    return x
-
-
-_ACTIVATIONS: dict[int, Activation] = {
-    **{code: ops.Clamp(bounds=bounds) if bounds else _linear for code, bounds in CLAMPS.items()},
-    4: recurrent.tanh,
-    6: recurrent.sigmoid,
-}
 
 
 def _gates(codes: Codes | None, rank: int, *, all_optional: bool = False) -> Slot:
@@ -70,7 +58,7 @@ def _outputs(*counts: int) -> list[Slot]:
 
 
 Operands = Sequence[Value | None]
-Nonlinearity = Annotated[Activation, optional(scalars(INT, read=choice(_ACTIVATIONS, "an activation")), _linear)]
+Nonlinearity = Annotated[Activation, optional(scalars(INT, read=choice(ACTIVATIONS, "an activation")), ACTIVATIONS[0])]
 Layer = Annotated[Operands, _layer()]
 Norms = Annotated[Operands, _gates(None, 1, all_optional=True)]
 LstmState = Annotated[Sequence[Value], several(tensor(rank=2), tensor(rank=2))]
@@ -78,11 +66,6 @@ Clips = Annotated[tuple[float, float], scalars(float_scalar, 2, lambda *clips: c
 RnnLayer = Annotated[Sequence[Value], several(tensor(rank=2), tensor(rank=2), tensor(rank=1), tensor(rank=2))]
 OptionalSequence = Annotated[Value | None, tensor(rank=3, optional=True)]
 OptionalMatrix = Annotated[Value | None, tensor(rank=2, optional=True)]
-
-
-def _reordered(x: Value, time_major: bool) -> Value:
-    """Between the operand's order and time first, in either direction."""
-    return x if time_major else transpose(x, (1, 0, 2))
 
 
 def _lstm(weights: Operands, norms: Operands, activation: Activation, clips: tuple[float, float]) -> Lstm:
@@ -96,7 +79,7 @@ def rnn(x: Tensor2D, layer: RnnLayer, activation: Nonlinearity) -> Sequence[Valu
     return state, state
 
 
-def _run_rnn(x: Value, layer: Sequence[Value], activation: Activation, reverse: bool = False) -> Sequence[Value]:
+def _run_rnn(x: Value, layer: Sequence[Value], activation: Activation, reverse: bool = False) -> States:
     weights, recurrent_weights, bias, state = layer
     return recurrent.rnn(x, weights, recurrent_weights, bias, state, activation, reverse=reverse)
 
@@ -110,31 +93,8 @@ def sequence_rnn(
     *,
     outputs: Sequence[ElementType],
 ) -> Sequence[Value]:
-    sequence, state = _run_rnn(_reordered(x, time_major), layer, activation)
-    return [_reordered(sequence, time_major), state][: len(outputs)]
-
-
-def _both_ways(
-    run: Callable[[Value, bool], Sequence[Value]],
-    x: Value,
-    auxiliary: Value | None,
-    *,
-    cross_linked: bool,
-    time_major: bool,
-    merge: bool,
-    output_count: int,
-) -> Sequence[Value]:
-    """`run(x, backward)` gives one direction's sequence and last states."""
-    if not cross_linked:
-        inputs = [x, auxiliary or x]
-    elif auxiliary is None:
-        raise Invalid("there are auxiliary weights but no auxiliary input")
-    else:
-        inputs = [concat([x, auxiliary], 2)] * 2
-    forward, backward = (run(_reordered(x, time_major), bool(direction)) for direction, x in enumerate(inputs))
-    sequences = [concat([forward[0], backward[0]], 2)] if merge else [forward[0], backward[0]]
-    states = [*forward[1:], *backward[1:]] if output_count > 2 else []
-    return [*(_reordered(sequence, time_major) for sequence in sequences), *states]
+    sequence, state = _run_rnn(time_first(x, time_major), layer, activation)
+    return [time_first(sequence, time_major), state][: len(outputs)]
 
 
 @operation(Op.BIDIRECTIONAL_SEQUENCE_RNN, FLOAT, *_outputs(1, 2, 3, 4))
@@ -143,14 +103,13 @@ def bidirectional_rnn(
     forward_auxiliary: OptionalMatrix, backward_auxiliary: OptionalMatrix, activation: Nonlinearity,
     time_major: Bool, merge: Bool, *, outputs: Sequence[ElementType],
 ) -> Sequence[Value]:  # fmt: skip
-    def run(x: Value, reverse: bool) -> Sequence[Value]:
+    def run(x: Value, reverse: bool) -> States:
         (weights, *rest), extra = (backward, backward_auxiliary) if reverse else (forward, forward_auxiliary)
         return _run_rnn(x, [concat([weights, extra], 1) if extra else weights, *rest], activation, reverse)
 
     linked = bool(forward_auxiliary or backward_auxiliary)
-    return _both_ways(
-        run, x, auxiliary, cross_linked=linked, time_major=time_major, merge=merge, output_count=len(outputs)
-    )
+    results = recurrent.both_ways(run, x, auxiliary, cross_linked=linked, time_major=time_major, merge=merge)
+    return results if len(outputs) > 2 else results[: 1 if merge else 2]
 
 
 @operation(Op.LSTM, FLOAT, *_outputs(4))
@@ -168,8 +127,8 @@ def sequence_lstm(
     x: Tensor3D, weights: Layer, state: LstmState, activation: Nonlinearity, clips: Clips, time_major: Bool,
     norms: Norms, *, outputs: Sequence[ElementType],
 ) -> Sequence[Value]:  # fmt: skip
-    sequence, *last = recurrent.lstm(_lstm(weights, norms, activation, clips), _reordered(x, time_major), *state)
-    return [_reordered(sequence, time_major), *last][: len(outputs)]
+    sequence, *last = recurrent.lstm(_lstm(weights, norms, activation, clips), time_first(x, time_major), *state)
+    return [time_first(sequence, time_major), *last][: len(outputs)]
 
 
 AuxiliaryWeights = Annotated[Operands, _gates(None, 2, all_optional=True)]
@@ -188,14 +147,13 @@ def bidirectional_lstm(
         (backward, backward_norms, backward_auxiliary, backward_state),
     ]
 
-    def run(x: Value, reverse: bool) -> Sequence[Value]:
+    def run(x: Value, reverse: bool) -> States:
         weights, norms, extra, state = directions[reverse]
         layer = _lstm(weights, norms, activation, clips)
         return recurrent.lstm(layer.with_auxiliary(extra) if linked else layer, x, *state, reverse=reverse)
 
-    return _both_ways(
-        run, x, auxiliary, cross_linked=linked, time_major=time_major, merge=merge, output_count=len(outputs)
-    )
+    results = recurrent.both_ways(run, x, auxiliary, cross_linked=linked, time_major=time_major, merge=merge)
+    return results if len(outputs) > 2 else results[: 1 if merge else 2]
 
 
 _CELL = tensor(QUANT16_SYMM, 2)

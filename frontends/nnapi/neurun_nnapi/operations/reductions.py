@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from neurun import ElementType, Value, ops
 from neurun.recipes import normalization
 from neurun.recipes.basic import convert, reshape, unary
-from neurun.recipes.shapes import slice_axes
+from neurun.recipes.shapes import reverse
 from neurun_nnapi.codes import OperationCode as Op
 from neurun_nnapi.codes import OperationCodeEx as Ex
 from neurun_nnapi.operations.kinds import (
@@ -66,7 +66,7 @@ def argmin(x: Tensor, axis: Int) -> Value:
 @operation(Op.TOPK_V2, NUMBER, several(SAME, INDICES))
 def top_k(x: Tensor, k: Int) -> Sequence[Value]:
     """Of two equal values, NNAPI puts the later one first."""
-    values, from_the_end = ops.TopK(k=k).apply(slice_axes(x, {-1: slice(None, None, -1)}))
+    values, from_the_end = ops.TopK(k=k).apply(reverse(x, [-1]))
     return values, x.shape[-1] - 1 - from_the_end
 
 

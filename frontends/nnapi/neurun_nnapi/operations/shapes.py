@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Literal
 
-import numpy as np
-
 from neurun import ElementType, Value, constant, ops
 from neurun.errors import Invalid
 from neurun.recipes import shapes
@@ -167,12 +165,12 @@ def strided_slice(
 
 @movement(Op.REVERSE, NUMBER)
 def reverse(x: Annotated[Value, tensor(rank=range(1, 9))], axis: IntInTensor) -> Value:
-    return reverse_ex(x, (axis,))
+    return shapes.reverse(x, [axis])
 
 
 @movement(Ex.REVERSE_EX, NUMBER + BOOL8)
 def reverse_ex(x: Tensor, axes: Ints) -> Value:
-    return shapes.slice_axes(x, dict.fromkeys(axes, slice(None, None, -1)))
+    return shapes.reverse(x, axes)
 
 
 @movement(Op.TILE, NUMBER)
@@ -218,12 +216,7 @@ Bound = Annotated[float, tensor(read=only_number)]
 
 @movement(Ex.RANGE_EX, (OperandCode.TENSOR_FLOAT32, *INT32))
 def range_(start: Bound, limit: Bound, delta: Bound, *, output: ElementType) -> Value:
-    count = (limit - start) / delta if delta else math.nan
-    if not 0 <= count < 1 << 31:
-        raise Invalid(f"steps of {delta} do not lead from {start} to {limit}")
-    # In float32, 0.1 goes into 0.3 three times; in float64 the same two numbers leave a remainder.
-    rounded = np.float32(count) if output.dtype.kind == "f" else count
-    return shapes.arange(math.ceil(rounded), output.dtype) * delta + start
+    return shapes.progression(start, limit, delta, output.dtype)
 
 
 @movement(Op.RANK, ANY_TENSOR, tensor(INT))

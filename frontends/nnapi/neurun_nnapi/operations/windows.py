@@ -8,7 +8,8 @@ import numpy as np
 
 from neurun import ElementType, Padding, Value, ops
 from neurun.errors import Invalid
-from neurun.recipes.basic import reshape, transpose
+from neurun.recipes.basic import adjoint, reshape
+from neurun.recipes.resizing import resize
 from neurun.recipes.shapes import to_channels_first, to_channels_last
 from neurun_nnapi.codes import OperandCode, PaddingCode
 from neurun_nnapi.codes import OperationCode as Op
@@ -181,12 +182,7 @@ def _resize(
         n if isinstance(n, int) else math.floor(np.float32(n) * extent)
         for n, extent in zip(target, x.shape[1:3], strict=True)
     )
-    return ops.Resize(
-        size=(height, width),
-        mode=mode,
-        coordinates="align_corners" if corners else "half_pixel" if half else "asymmetric",
-        rounding="half_up" if corners or half else "floor",
-    )(x)
+    return resize(x, mode, (height, width), corners, half)
 
 
 @operation(Op.RESIZE_BILINEAR, REAL)
@@ -218,8 +214,4 @@ def batch_matmul(a: Matrices, b: Matrices, adj_x: Bool = False, adj_y: Bool = Fa
 
 @operation(Ex.BATCH_MATMUL_EX, NUMBER)
 def batch_matmul_ex(a: Tensor, b: Tensor, adj_x: Bool, adj_y: Bool, *, output: ElementType) -> Value:
-    return ops.MatMul(output=output)(_adjoint(a) if adj_x else a, _adjoint(b) if adj_y else b)
-
-
-def _adjoint(x: Value) -> Value:
-    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.type.axis(-2)))
+    return ops.MatMul(output=output)(adjoint(a) if adj_x else a, adjoint(b) if adj_y else b)

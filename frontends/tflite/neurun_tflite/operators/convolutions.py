@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from neurun import Value, constant, ops, quantized
+from neurun import Value, ops, quantized
 from neurun.errors import Invalid
-from neurun.plugin import Array
 from neurun.recipes import volumes
 from neurun.recipes.basic import reinterpret, transpose
+from neurun.recipes.resizing import resize
 from neurun_tflite.operators.lowering import operator
 from neurun_tflite.operators.operands import fused_clamp, integers, padding
 from neurun_tflite.operators.products import product, product_inputs
 from neurun_tflite.records import Use
 
-# Beyond this, float32 cannot tell positions apart.
-_LONGEST_SIDE = 1 << 24
 _POOLS = {"AVERAGE_POOL_2D": ops.AvgPool2D, "MAX_POOL_2D": ops.MaxPool2D, "L2_POOL_2D": ops.L2Pool2D}
 
 
@@ -89,41 +85,16 @@ def _scaled(x: Value) -> Value:
 
 @operator(*_POOLS)
 def pool_2d(use: Use, x: Value) -> Value:
-    return _POOLS[use.name](kernel=(use.options["FilterHeight"], use.options["FilterWidth"]), **_window(use))(
-        _scaled(x)
-    )
+    kernel = use.options["FilterHeight"], use.options["FilterWidth"]
+    return _POOLS[use.name](kernel=kernel, **_window(use))(_scaled(x))
 
 
-def _resize(use: Use, size: Value, **parameters: Any) -> ops.Resize:
+@operator("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+def resize_image(use: Use, x: Value, size: Value) -> Value:
     aligned, centered = use.options["AlignCorners"], use.options["HalfPixelCenters"]
     height, width = integers(size, 2)
-    if max(height, width) > _LONGEST_SIDE:
-        raise Invalid(f"cannot resize to {height} by {width}")
-    coordinates: Any = "align_corners" if aligned else "half_pixel" if centered else "asymmetric"
-    return ops.Resize(size=(height, width), coordinates=coordinates, **parameters)
-
-
-@operator("RESIZE_BILINEAR")
-def resize_bilinear(use: Use, x: Value, size: Value) -> Value:
-    if use.options["AlignCorners"] and use.options["HalfPixelCenters"]:
+    if use.name == "RESIZE_NEAREST_NEIGHBOR":
+        return resize(x, "nearest", (height, width), aligned, centered)
+    if aligned and centered:
         raise Invalid("align_corners and half_pixel_centers exclude each other")
-    return _resize(use, size, mode="bilinear")(_scaled(x))
-
-
-@operator("RESIZE_NEAREST_NEIGHBOR")
-def resize_nearest_neighbor(use: Use, x: Value, size: Value) -> Value:
-    is_rounded = use.options["AlignCorners"] or use.options["HalfPixelCenters"]
-    op = _resize(use, size, mode="nearest", rounding="half_up" if is_rounded else "floor")
-    resized = op(x)
-    picks = [_nearest_sources(use, x.shape[1 + axis], op.size[axis]) for axis in (0, 1)]
-    if all(np.array_equal(picks[axis], op.samples(x.type, axis).first) for axis in (0, 1)):
-        return resized
-    return ops.Gather(axis=2)(ops.Gather(axis=1)(x, constant(picks[0])), constant(picks[1]))
-
-
-def _nearest_sources(use: Use, extent: int, size: int) -> Array:
-    """LiteRT finds positions in float32, which at some sizes picks the neighbour of the exact one."""
-    aligned, centered = use.options["AlignCorners"], use.options["HalfPixelCenters"]
-    scale = np.float32((extent - 1) / (size - 1) if aligned and size > 1 else extent / size)
-    positions = ((np.arange(size, dtype=np.float32) + 0.5 * centered) * scale).astype(np.float64)
-    return np.asarray(np.minimum(np.floor(positions + 0.5 * aligned), extent - 1), np.int32)
+    return resize(_scaled(x), "bilinear", (height, width), aligned, centered)

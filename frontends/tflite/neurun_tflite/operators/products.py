@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from neurun import Value, ops
 from neurun.errors import Invalid, Unsupported
-from neurun.recipes.basic import convert, reshape, transpose
+from neurun.recipes.basic import adjoint, convert, reshape
 from neurun_tflite.operators.hybrid import hybrid_product, is_hybrid
 from neurun_tflite.operators.lowering import operator
 from neurun_tflite.operators.operands import choice, factor_for, fused_clamp, listed
@@ -39,17 +39,13 @@ def fully_connected(use: Use, x: Value, weights: Value, bias: Value | None = Non
     return product(op, x, weights, bias, use.options["AsymmetricQuantizeInputs"])
 
 
-def _adjoint(x: Value) -> Value:
-    return transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
-
-
 @operator("BATCH_MATMUL")
 def batch_matmul(use: Use, a: Value, b: Value) -> Value:
     if a.rank < 2 or b.rank < 2:
         raise Invalid(f"expected matrices, got {a.type} and {b.type}")
-    a = _adjoint(a) if use.options["AdjX"] else a
+    a = adjoint(a) if use.options["AdjX"] else a
     output = use.output if a.quantization else None
     if b.rank == 2:
-        weights = b if use.options["AdjY"] else _adjoint(b)
+        weights = b if use.options["AdjY"] else adjoint(b)
         return product(ops.FullyConnected(output=output), a, weights, None, use.options["AsymmetricQuantizeInputs"])
-    return ops.MatMul(output=output)(a, factor_for(a, _adjoint(b) if use.options["AdjY"] else b))
+    return ops.MatMul(output=output)(a, factor_for(a, adjoint(b) if use.options["AdjY"] else b))

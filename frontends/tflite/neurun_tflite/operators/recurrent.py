@@ -6,25 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from neurun import Value, ops, quantized
+from neurun import Value, quantized
 from neurun.errors import Invalid, Unsupported
 from neurun.recipes import recurrent
-from neurun.recipes.basic import reshape, transpose
+from neurun.recipes.basic import reshape
+from neurun.recipes.recurrent import States
 from neurun.recipes.shapes import concat, expand_dims, slice_axes, squeeze
 from neurun_tflite.operators.lowering import operator
-from neurun_tflite.operators.operands import CLAMPS, choice, factor_for
+from neurun_tflite.operators.operands import choice, factor_for
 from neurun_tflite.records import Use
 
-Activation = Callable[[Value], Value]
 
-_ACTIVATIONS: dict[int, Activation] = {
-    **{code: ops.Clamp(bounds=bounds) if bounds else lambda x: x for code, bounds in CLAMPS.items()},
-    4: recurrent.tanh,
-}
-
-
-def _activation(use: Use) -> Activation:
-    return choice(use, "FusedActivationFunction", _ACTIVATIONS)
+def _activation(use: Use) -> recurrent.Activation:
+    return choice(use, "FusedActivationFunction", recurrent.ACTIVATIONS)
 
 
 def _operands(x: Value, given: Sequence[Value | None], count: int) -> list[Value | None]:
@@ -41,9 +35,7 @@ def _required(values: Sequence[Value | None]) -> list[Value]:
 
 
 def _time_major(use: Use, x: Value) -> Value:
-    """Also undoes itself."""
-    x.type.require_axes("TBF")
-    return x if use.options["TimeMajor"] else transpose(x, (1, 0, 2))
+    return recurrent.time_first(x, use.options["TimeMajor"])
 
 
 @operator("SVDF", mutates=(4,))
@@ -57,7 +49,7 @@ def svdf(use: Use, x: Value, *given: Value | None) -> list[Value]:
     return [y if x.quantization else _activation(use)(y), reshape(window, state.shape)]
 
 
-def _rnn(use: Use, x: Value, operands: Sequence[Value | None], reverse: bool = False) -> recurrent.States:
+def _rnn(use: Use, x: Value, operands: Sequence[Value | None], reverse: bool = False) -> States:
     weights, recurrent_weights, bias, state = _required(operands)
     return recurrent.rnn(x, weights, recurrent_weights, bias, state, _activation(use), reverse=reverse)
 
@@ -74,28 +66,25 @@ def sequence_rnn(use: Use, x: Value, *given: Value | None) -> list[Value]:
     return [_time_major(use, sequence), state]
 
 
-def _directions(use: Use, x: Value, auxiliary: Value | None, has_weights: bool) -> list[Value]:
-    """The input of each direction. An auxiliary input joins both if it has weights, and else is the backward one."""
-    if auxiliary is not None and has_weights:
-        x = auxiliary = concat([x, auxiliary], 2)
-    return [_time_major(use, x), _time_major(use, x if auxiliary is None else auxiliary)]
-
-
-def _both_ways(use: Use, forward: recurrent.States, backward: recurrent.States) -> list[Value]:
-    sequences = [_time_major(use, states[0]) for states in (forward, backward)]
-    return [*([concat(sequences, 2)] if use.options["MergeOutputs"] else sequences), *forward[1:], *backward[1:]]
+def _both_ways(
+    use: Use, run: Callable[[Value, bool], States], x: Value, auxiliary: Value | None, cross_linked: bool
+) -> States:
+    time_major, merge = use.options["TimeMajor"], use.options["MergeOutputs"]
+    return recurrent.both_ways(run, x, auxiliary, cross_linked=cross_linked, time_major=time_major, merge=merge)
 
 
 @operator("BIDIRECTIONAL_SEQUENCE_RNN", mutates=(4, 8))
-def bidirectional_rnn(use: Use, x: Value, *given: Value | None) -> list[Value]:
+def bidirectional_rnn(use: Use, x: Value, *given: Value | None) -> States:
     operands = _operands(x, given, 11)
-    results = []
-    for side, sequence in enumerate(_directions(use, x, operands[8], operands[9] is not None)):
-        weights, *others = operands[4 * side : 4 * side + 4]
-        if operands[9] is not None:
-            weights = concat(_required([weights, operands[9 + side]]), 1)
-        results.append(_rnn(use, sequence, [weights, *others], reverse=bool(side)))
-    return _both_ways(use, *results)
+    cross_linked = operands[9] is not None
+
+    def run(sequence: Value, reverse: bool) -> States:
+        weights, *others = operands[4:8] if reverse else operands[:4]
+        if cross_linked:
+            weights = concat(_required([weights, operands[10 if reverse else 9]]), 1)
+        return _rnn(use, sequence, [weights, *others], reverse)
+
+    return _both_ways(use, run, x, operands[8], cross_linked)
 
 
 def _lstm_layer(use: Use, x: Value, weights: Sequence[Value | None], norms: Sequence[Value | None]) -> recurrent.Lstm:
@@ -112,7 +101,7 @@ def _lstm_layer(use: Use, x: Value, weights: Sequence[Value | None], norms: Sequ
     return replace(layer, cell_clip=use.options["CellClip"], projection_clip=use.options["ProjClip"])
 
 
-def _lstm(use: Use, x: Value, given: Sequence[Value | None]) -> recurrent.States:
+def _lstm(use: Use, x: Value, given: Sequence[Value | None]) -> States:
     operands = _operands(x, given, 23)
     output, cell = (reshape(state, (x.shape[1], -1)) for state in _required(operands[17:19]))
     sequence, *states = recurrent.lstm(_lstm_layer(use, x, operands[:17], operands[19:]), x, output, cell)
@@ -132,14 +121,18 @@ def sequence_lstm(use: Use, x: Value, *given: Value | None) -> list[Value]:
 
 
 @operator("BIDIRECTIONAL_SEQUENCE_LSTM", mutates=(35, 36, 37, 38))
-def bidirectional_lstm(use: Use, x: Value, *given: Value | None) -> list[Value]:
+def bidirectional_lstm(use: Use, x: Value, *given: Value | None) -> States:
     operands = _operands(x, given, 47)
-    has_weights = operands[40] is not None
-    results = []
-    for side, sequence in enumerate(_directions(use, x, operands[38], has_weights)):
-        layer = _lstm_layer(use, x, operands[17 * side : 17 * side + 17], [None] * 4)
-        if has_weights:
-            layer = layer.with_auxiliary(operands[39 + 4 * side : 43 + 4 * side])
-        output, cell = _required(operands[34 + 2 * side : 36 + 2 * side])
-        results.append(recurrent.lstm(layer, sequence, output, cell, reverse=bool(side)))
-    return _both_ways(use, *results)
+    cross_linked = operands[40] is not None
+    # Each direction's weights, states and auxiliary weights.
+    forward = operands[:17], operands[34:36], operands[39:43]
+    backward = operands[17:34], operands[36:38], operands[43:]
+
+    def run(sequence: Value, reverse: bool) -> States:
+        weights, states, extra = backward if reverse else forward
+        layer = _lstm_layer(use, x, weights, [None] * 4)
+        output, cell = _required(states)
+        layer = layer.with_auxiliary(extra) if cross_linked else layer
+        return recurrent.lstm(layer, sequence, output, cell, reverse=reverse)
+
+    return _both_ways(use, run, x, operands[38], cross_linked)

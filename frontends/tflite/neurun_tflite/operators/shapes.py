@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from neurun import Value, constant, ops
@@ -123,7 +121,7 @@ def _picked_axes(use: Use, begin: Value, strides: Value) -> list[int]:
 
 @operator("REVERSE_V2")
 def reverse(use: Use, x: Value, axes: Value) -> Value:
-    return shapes.slice_axes(x, {x.type.axis(axis): slice(None, None, -1) for axis in integers(axes)})
+    return shapes.reverse(x, integers(axes))
 
 
 @operator("PAD", "PADV2")
@@ -196,10 +194,4 @@ def zeros_like(use: Use, x: Value) -> Value:
 
 @operator("RANGE")
 def range_(use: Use, start: Value, limit: Value, delta: Value) -> Value:
-    first, last, step = map(number, (start, limit, delta))
-    with np.errstate(all="ignore"):
-        # A float count is rounded in the operands' own precision, as the model's author saw it.
-        steps = np.divide(last - first, step, dtype=start.dtype if start.dtype.kind == "f" else np.float64)
-    if not 0 <= steps < math.inf:
-        raise Invalid(f"cannot count from {first} to {last} in steps of {step}")
-    return shapes.arange(math.ceil(steps), start.dtype) * reshape(delta, ()) + reshape(start, ())
+    return shapes.progression(number(start), number(limit), number(delta), start.dtype)

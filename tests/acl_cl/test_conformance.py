@@ -11,6 +11,9 @@ from neurun.plugin import Declined, installed
 from neurun_acl_cl import OpenCl, OpenClOptions
 from tests.environment import ROOT, require_program
 
+# Oclgrind takes minutes for each of the large graphs.
+QUICK = ["--case", "[A-Z]*", "--case", "graph/*/joins/*"]
+
 
 def failures(checks, **options):
     results = list(map(Subject("acl_cl", **options).judge, checks))
@@ -48,7 +51,7 @@ def oclgrind(log, *arguments):
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["neurun", "conformance", "--backend", "acl_cl", "--bit-exact", "--in-process", "--sample", "150"],
+        ["neurun", "conformance", "--backend", "acl_cl", "--bit-exact", "--in-process", "--sample", "150", *QUICK],
         ["pytest", "-p", "no:cacheprovider", "tests/acl_cl/test_gemm.py", "-k", "test_tiling and float32 or winograd"],
     ],
     ids=["conformance", "tilings"],

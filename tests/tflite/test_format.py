@@ -254,6 +254,26 @@ def test_a_variable_tensor_is_given_as_the_run_leaves_it():
     assert [session.run([[1.0, 2.0]])["state"].tolist() for _ in range(2)] == [[[1, 2]], [[2, 4]]]
 
 
+def test_a_scale_too_small_to_divide_by_still_gives_zero():
+    """tf.math.is_finite becomes x - x, and the int16x8 converter gives that this scale."""
+    x = fed([23830, -9], "int16", scale=3e-5)
+    op = Op("SUB", [x, x], [Tensor("int16", (2,), scale=3.6e-43)], options("Sub"))
+    assert run(build(Subgraph([op])), x.data)[0].tolist() == [0, 0]
+
+
+def test_one_hot_takes_values_with_scales_of_their_own():
+    on, off = const(127, "int8", scale=1 / 255, zero_point=-128), const(0, "int8", scale=4e-9)
+    y = Tensor("int8", (1, 3), scale=1 / 255, zero_point=-128)
+    op = Op("ONE_HOT", [fed([1]), const(3), on, off], [y], options("OneHot", axis=-1))
+    assert run(build(Subgraph([op])), np.int32([1]))[0].tolist() == [[-128, 127, -128]]
+
+
+def test_a_padding_value_of_another_type_is_refused():
+    op = Op("PADV2", [fed([5], "int16", scale=0.1), const([[1, 1]]), const(-3.0)], [Tensor("int16", (3,), scale=0.1)])
+    with pytest.raises(neurun.NeurunError, match="cannot be padded with float32"):
+        neurun.Session(build(Subgraph([op])))
+
+
 def pool_options(padding, stride, window):
     return struct.pack("10i", padding, *stride[::-1], *window[::-1], 0, 0, 0, 0, 0)
 

@@ -165,6 +165,7 @@ class Lstm:
 
     On quantized input the gates and the cell state are int16, the activations are the defaults, and `hidden`
     is the element type before the projection; without one, its stored integers are the output.
+    On float input the recurrent weights may be quantized if `hybrid_product(x, weights)` can multiply by them.
     """
 
     input: Gate | None
@@ -179,6 +180,7 @@ class Lstm:
     cell_activation: Activation = tanh
     output_activation: Activation = tanh
     hidden: ElementType | None = None
+    hybrid_product: Callable[[Value, Value], Value] | None = None
 
     @classmethod
     def from_operands(
@@ -247,7 +249,19 @@ class _Cells:
         self.recurrent_weights = self.joined([gate.recurrent_weights for gate in layer.gates])
 
     def joined(self, weights: Sequence[Value]) -> Value:
-        return concat(weights, 0)
+        """One gate's rows after another's. Quantized ones keep their own scales."""
+        if not any(part.quantization for part in weights):
+            return concat(weights, 0)
+        parts = [self.quantization(gate, part) for gate, part in zip(self.layer.gates, weights, strict=True)]
+        scales = np.concatenate([np.broadcast_to(part.scales, self.units) for part in parts])
+        zero_points = np.concatenate([np.broadcast_to(part.zero_points, self.units) for part in parts])
+        element = ElementType(weights[0].dtype, Quantization(scales, zero_points, axis=0))
+        return reinterpret(concat([stored(part) for part in weights], 0), element)
+
+    def quantization(self, gate: Gate, weights: Value) -> Quantization:
+        if weights.quantization is None:
+            raise Invalid("either all gates' weights are quantized, or none")
+        return weights.quantization
 
     def project(self, x: Value) -> Value:
         gates = self.layer.gates
@@ -257,7 +271,8 @@ class _Cells:
 
     def step(self, projected: Value, output: Value, cell: Value) -> States:
         layer = self.layer
-        sums = split(linear(output, self.recurrent_weights, output=self.sums) + projected, len(layer.gates), 1)
+        multiply = layer.hybrid_product or partial(linear, output=self.sums)
+        sums = split(multiply(output, self.recurrent_weights) + projected, len(layer.gates), 1)
         forget = self.squash(self.gate_input(layer.forget, sums[0], cell))
         admit = self.squash(self.gate_input(layer.input, sums[3], cell)) if layer.input else self.complement(forget)
         candidate = self.candidate(self.gate_input(layer.cell, sums[1], cell))
@@ -300,15 +315,15 @@ class _IntegerCells(_Cells):
 
     sums = _GATE_INPUT
 
-    def joined(self, weights: Sequence[Value]) -> Value:
-        parts = [_for_gate(gate, part) for gate, part in zip(self.layer.gates, weights, strict=True)]
-        scales = np.concatenate([np.broadcast_to(part.scales, self.units) for part in parts])
-        zero_points = np.concatenate([np.broadcast_to(part.zero_points, self.units) for part in parts])
-        element = ElementType(weights[0].dtype, Quantization(scales, zero_points, axis=0))
-        return reinterpret(concat([stored(part) for part in weights], 0), element)
+    def quantization(self, gate: Gate, weights: Value) -> Quantization:
+        given = weights.quantization
+        if given is None or not gate.scale > 0:
+            raise Invalid("an integer LSTM needs quantized weights and positive gate scales")
+        factor = 1 if gate.norm is None else _GATE_INPUT.scale / gate.scale
+        return Quantization(np.multiply(given.scales, factor), given.zero_points, given.axis)
 
     def peephole(self, gate: Gate, weights: Value) -> Value:
-        return reinterpret(weights, ElementType(weights.dtype, _for_gate(gate, weights)))
+        return reinterpret(weights, ElementType(weights.dtype, self.quantization(gate, weights)))
 
     def normalize(self, total: Value, norm: Value, bias: Value | None) -> Value:
         return integer_layer_norm(total, norm, bias, _GATE_INPUT)
@@ -327,14 +342,6 @@ class _IntegerCells(_Cells):
         if 0 <= bits <= 6 and math.isclose(cell.element.scale, 2.0 ** (bits - 15), rel_tol=1e-3):
             return ops.FixedPointActivation(function="tanh", integer_bits=bits)(cell)
         return ops.Unary(function="tanh", output=_GATE_OUTPUT)(cell)
-
-
-def _for_gate(gate: Gate, weights: Value) -> Quantization:
-    given = weights.quantization
-    if given is None or not gate.scale > 0:
-        raise Invalid("an integer LSTM needs quantized weights and positive gate scales")
-    factor = 1 if gate.norm is None else _GATE_INPUT.scale / gate.scale
-    return Quantization(np.multiply(given.scales, factor), given.zero_points, given.axis)
 
 
 def _combine(function: BinaryFunction, a: Value, b: Value, output: ElementType) -> Value:

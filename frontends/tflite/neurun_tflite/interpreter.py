@@ -285,7 +285,7 @@ def _read(file: ModelFile) -> Model:
 
 def _write(workspace: Workspace, index: int, value: ArrayLike) -> None:
     try:
-        workspace.write(index, np.asarray(value))
+        workspace.write(index, value)
     except NeurunError as error:
         raise ValueError(f"Cannot set tensor: {error}") from error
 

@@ -20,6 +20,9 @@ DTYPES = {name: np.dtype(name.lower()) for name in _NATIVE}
 # Types that NumPy lacks. Constants of them are widened as they are read.
 _WIDENED: dict[str, DType] = {"INT4": np.dtype("int8"), "BFLOAT16": np.dtype("float32")}
 
+# Converters give a tensor that was always zero a scale such as 1e-43, whose reciprocal overflows float32.
+_LEAST_SCALE = 1e-30
+
 
 def dtype_of(tensor: Tensor) -> DType:
     remedy = "export the model with float32, float16, int16, int8 or int4 weights stored in the file"
@@ -40,8 +43,10 @@ def type_of(tensor: Tensor, wide_scales: bool = False) -> TensorType:
     try:
         if tensor.scales and dtype.kind in "iu" and (dtype.itemsize <= 2 or wide_scales):
             scales, zero_points, axis = tensor.scales
-            if scales.size > 1 or scales[0] != 0:
-                quantization = Quantization(scales, zero_points, axis if scales.size > 1 else None)
+            if scales.size > 1:
+                quantization = Quantization(scales, zero_points, axis)
+            elif scales[0] != 0:
+                quantization = Quantization(_LEAST_SCALE if 0 < scales[0] < _LEAST_SCALE else scales, zero_points)
         return TensorType(ElementType(dtype, quantization), shape)
     except Invalid as error:
         error.locate(f"tensor {tensor.name!r}")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from neurun import Graph, Session
 from neurun.errors import InputError
@@ -84,7 +85,9 @@ class Workspace:
         self._call, self.is_allocated = self._bind_and_call, True
 
     def run(self) -> None:
-        self._overwritten, self._replayed, self.has_run = {}, {}, False
+        self._overwritten.clear()
+        self._replayed.clear()
+        self.has_run = False
         self._call()
         self.has_run = True
 
@@ -117,22 +120,29 @@ class Workspace:
             self._overwritten[index] = array.copy()
         return array
 
-    def write(self, index: int, value: Array) -> None:
-        is_kept = index in self._arrays
-        if not is_kept and not (self.is_allocated and index in self._variables):
+    def write(self, index: int, value: ArrayLike) -> None:
+        """Called for every input of every run, so the usual case makes no further calls."""
+        value, array = np.asarray(value), self._arrays.get(index)
+        if array is None or value.shape != array.shape or value.dtype != array.dtype:
+            self._check_writing(index, value)
+        if array is None:
+            self._change_state({self._variables[index]: value})
+            return
+        if self.has_run and index not in self._overwritten:
+            self._overwritten[index] = array.copy()
+        array[...] = value
+
+    def _check_writing(self, index: int, value: Array) -> None:
+        if index not in self._arrays and not (self.is_allocated and index in self._variables):
             remedy = "only inputs, outputs and variables can be set" if self.is_allocated else "call allocate_tensors()"
             raise InputError(f"tensor {index} ({self.tensor(index).name!r}) has no memory", remedy)
-        array = self.writable(index)
-        if value.shape != array.shape or (value.dtype != array.dtype and value.dtype.name != array.dtype.name):
+        array = self.read(index)
+        if value.shape != array.shape or value.dtype.name != array.dtype.name:
             raise InputError(
                 f"tensor {index} ({self.tensor(index).name!r}) is {array.dtype}{list(array.shape)}, "
                 f"but got {value.dtype}{list(value.shape)}",
                 "convert the array with astype()" if value.shape == array.shape else "see resize_tensor_input()",
             )
-        if is_kept:
-            array[...] = value
-        else:
-            self._change_state({self._variables[index]: value})
 
     def reset_variable_tensors(self) -> None:
         initial = {state.value.name: state.initial for state in self.graph.states}

@@ -80,6 +80,21 @@ def lstms():
         table = options("UnidirectionalSequenceLSTM", timeMajor=odd, **fields)
         yield Case("UNIDIRECTIONAL_SEQUENCE_LSTM", [sequence(odd), *lstm_operands(*features)], table, forms=FORMS)
     yield Case("LSTM", [x(BATCH, INPUTS), *lstm_operands(0, 0, 0, 0)[:19]], options("LSTM", **fields))
+    yield Case("LSTM", [x(BATCH, INPUTS), *wide_lstm_operands(192)], options("LSTM", **fields), forms=FORMS[1:])
+
+
+def wide_lstm_operands(units):
+    """Hybrid recurrent weights of this size are multiplied as integers."""
+    recurrent = [weights(units, units, salt=gate) for gate in range(4)]
+    return [
+        *(weights(units, INPUTS, salt=gate) for gate in range(4)),
+        *(replace(tensor, data=tensor.data / 2 ** (gate + 1)) for gate, tensor in enumerate(recurrent)),
+        *[None] * 3,
+        *(bias(units, gate) for gate in range(4)),
+        *[None] * 2,
+        state(BATCH, units),
+        state(BATCH, units),
+    ]
 
 
 def bidirectional():

@@ -6,15 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from neurun import Value, quantized
+from neurun import Value, ops, quantized
 from neurun.errors import Invalid, Unsupported
 from neurun.recipes import recurrent
 from neurun.recipes.basic import reshape
 from neurun.recipes.recurrent import States
 from neurun.recipes.shapes import concat, expand_dims, slice_axes, squeeze
+from neurun_tflite.operators.hybrid import hybrid_product, is_hybrid
 from neurun_tflite.operators.lowering import operator
 from neurun_tflite.operators.operands import choice, factor_for
 from neurun_tflite.records import Use
+
+# Each step reads all recurrent weights. Up to this size a gate's stay in cache as float32, which needs fewer nodes.
+_LARGEST_WIDENED = 1 << 15
+_HYBRID_PRODUCT = partial(hybrid_product, ops.FullyConnected(), bias=None, is_asymmetric=False)
 
 
 def _activation(use: Use) -> recurrent.Activation:
@@ -101,10 +106,19 @@ def _lstm_layer(use: Use, x: Value, weights: Sequence[Value | None], norms: Sequ
     return replace(layer, cell_clip=use.options["CellClip"], projection_clip=use.options["ProjClip"])
 
 
+def _is_large_hybrid(x: Value, weights: Value) -> bool:
+    return is_hybrid(x, weights) and weights.type.size > _LARGEST_WIDENED
+
+
 def _lstm(use: Use, x: Value, given: Sequence[Value | None]) -> States:
     operands = _operands(x, given, 23)
     output, cell = (reshape(state, (x.shape[1], -1)) for state in _required(operands[17:19]))
-    sequence, *states = recurrent.lstm(_lstm_layer(use, x, operands[:17], operands[19:]), x, output, cell)
+    if all(weights is None or _is_large_hybrid(x, weights) for weights in given[4:8]):
+        layer = _lstm_layer(use, x, [*operands[:4], *given[4:8], *operands[8:17]], operands[19:])
+        layer = replace(layer, hybrid_product=_HYBRID_PRODUCT)
+    else:
+        layer = _lstm_layer(use, x, operands[:17], operands[19:])
+    sequence, *states = recurrent.lstm(layer, x, output, cell)
     return sequence, *(reshape(new, old.shape) for new, old in zip(states, _required(operands[17:19]), strict=True))
 
 

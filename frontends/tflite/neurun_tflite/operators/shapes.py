@@ -126,6 +126,8 @@ def reverse(use: Use, x: Value, axes: Value) -> Value:
 
 @operator("PAD", "PADV2")
 def pad(use: Use, x: Value, amounts: Value, value: Value | None = None) -> Value:
+    if value is not None and value.dtype != x.dtype:
+        raise Invalid(f"{x.element} cannot be padded with {value.element}")
     return ops.Pad(amounts=pairs(amounts, x.rank), value=None if value is None else number(value))(x)
 
 

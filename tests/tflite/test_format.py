@@ -117,6 +117,14 @@ def test_free_dimensions_take_any_size():
         np.testing.assert_allclose(result, noise(*shape) @ WEIGHTS.T, atol=1e-5)
 
 
+def test_an_input_without_a_rank_takes_any_shape_but_a_scalar_does_not():
+    model = assemble(Subgraph([Op("MUL", [fed(1.0), fed(2.0)], [Tensor()], options("Mul"))]))
+    model.subgraphs[0].tensors[1].hasRank = True
+    np.testing.assert_array_equal(run(pack(model), X, np.float32(2))[0], X * 2)
+    with pytest.raises(neurun.NeurunError, match=r"must have shape \[\]"):
+        run(pack(model), X, X)
+
+
 def chain(*names):
     tensors = [fed(X), *(Tensor() for _ in names)]
     return build(Subgraph([Op(name, [x], [y]) for name, x, y in zip(names, tensors, tensors[1:], strict=False)]))

@@ -253,6 +253,21 @@ def lstm_states_that_are_fed_computed_or_float16(module):
     return answers
 
 
+@script
+def allocating_before_resizing_a_size_that_cannot_be_1(module):
+    x, best = Tensor(shape=(1,), signature=(-1,)), [Tensor(shape=(2,)), Tensor("int32", (2,))]
+    flat = Tensor(shape=(1,), signature=(-1,))
+    size = Tensor("int32", (1,))
+    ops = [Op("SHAPE", [x], [size], options("Shape", outType=2)), Op("RESHAPE", [x, size], [flat])]
+    interpreter = ready(module, build(Subgraph([*ops, Op("TOPK_V2", [flat, const(2)], best)], [x])))
+    too_early = outcome(interpreter.invoke)
+    interpreter.resize_tensor_input(0, [5])
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(0, noise(5))
+    interpreter.invoke()
+    return too_early, [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
+
+
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_script_gives_the_answers_of_litert(name):
     assert_same(SCRIPTS[name](ours), SCRIPTS[name](theirs))

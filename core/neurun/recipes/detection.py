@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from neurun import ops
 from neurun.errors import Invalid
 from neurun.ir.value import Value, constant
@@ -23,6 +25,19 @@ class Detections(NamedTuple):
     classes: Value
     scores: Value
     count: Value  # type: ignore[assignment]  # It hides tuple.count.
+
+
+def next_float32(bound: float, direction: float) -> float:
+    """Turns a strict comparison into a loose one, or the reverse. Subnormals are avoided: devices may flush them."""
+    if bound == 0:
+        return math.copysign(np.finfo(np.float32).tiny, direction)
+    return float(np.nextafter(np.float32(bound), np.float32(direction)))
+
+
+def strict_suppression(limit: int, iou_threshold: float, score_threshold: float = -math.inf) -> ops.NonMaxSuppression:
+    """Unlike the core's operation, it drops an overlap or a score that equals its threshold."""
+    below, above = next_float32(iou_threshold, -math.inf), next_float32(score_threshold, math.inf)
+    return ops.NonMaxSuppression(limit=limit, iou_threshold=below, score_threshold=above)
 
 
 def decode_boxes(deltas: Value, anchors: Value, scales: Sequence[float]) -> Value:

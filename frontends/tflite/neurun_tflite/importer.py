@@ -119,8 +119,7 @@ class Scope:
     def __init__(self, importer: Importer, index: int, depth: int, handles: Mapping[int, Handle]) -> None:
         self._importer, self._depth = importer, depth
         self._subgraph: Subgraph = importer.model.subgraphs[index]
-        names = self._subgraph.names
-        self.inputs = {i: Value(self._type(i), names[i]) for i in self._subgraph.inputs if i not in handles}
+        self.inputs = {index: self._input(index) for index in self._subgraph.inputs if index not in handles}
         self._operands: dict[int, Operand] = {**handles, **self.inputs}
         self.entering: dict[str, Value] = {}
         self.variables: dict[str, Value] = {}
@@ -179,6 +178,11 @@ class Scope:
 
     def _type(self, index: int) -> TensorType:
         return type_of(self._subgraph.tensors[index])
+
+    def _input(self, index: int) -> Value:
+        type = self._type(index)
+        takes_any_shape = not self._depth and self._subgraph.is_unranked(index)
+        return Value(TensorType(type.element, None) if takes_any_shape else type, self._subgraph.names[index])
 
     def _constant(self, index: int) -> Value:
         tensor, name, type = self._subgraph.tensors[index], self._subgraph.names[index], self._type(index)

@@ -107,6 +107,7 @@ class _Reader:
             sparsity=self._sparsity(tensor["Sparsity"]) if tensor["Sparsity"] else None,
             data=_pick(self._buffers, tensor["Buffer"], "buffer") if tensor["Buffer"] else None,
             is_variable=bool(tensor["IsVariable"]),
+            has_rank=bool(tensor["HasRank"]),
             unreadable="an external buffer" if tensor["ExternalBuffer"] else unreadable,
         )
 
@@ -115,10 +116,10 @@ class _Reader:
         fields = self._tables.read(position, schema.QUANTIZATION)
         if fields["DetailsType"]:
             return None, schema.QUANTIZATION_DETAILS.get(fields["DetailsType"], "an unknown kind of quantization")
+        if not fields["Scale"].size:
+            return None, None
         zero_points = fields["ZeroPoint"] if fields["ZeroPoint"].size else np.zeros(1, np.int64)
-        return Scales(fields["Scale"], zero_points, fields["QuantizedDimension"]) if fields[
-            "Scale"
-        ].size else None, None
+        return Scales(fields["Scale"], zero_points, fields["QuantizedDimension"]), None
 
     def _sparsity(self, position: int) -> Sparsity:
         sparsity = self._tables.read(position, schema.SPARSITY)

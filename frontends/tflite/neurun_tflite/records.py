@@ -41,6 +41,7 @@ class Tensor(NamedTuple):
     sparsity: Sparsity | None
     data: Array | None
     is_variable: bool
+    has_rank: bool
     unreadable: str | None
 
 
@@ -80,6 +81,11 @@ class Subgraph:
     @cached_property
     def producers(self) -> dict[int, Operator]:
         return {index: operator for operator in self.operators for index in operator.outputs}
+
+    def is_unranked(self, tensor: int) -> bool:
+        """An empty shape is a scalar's unless the file is recent enough to say which tensors have a rank."""
+        has_rank = self.tensors[tensor].shape or self.tensors[tensor].has_rank
+        return not has_rank and any(other.has_rank for other in self.tensors)
 
     def variable_name(self, tensor: int) -> str:
         """Distinct among all subgraphs."""

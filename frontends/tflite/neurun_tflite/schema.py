@@ -47,7 +47,7 @@ BUFFER = "Data:[u8] Offset:u64 Size:u64"
 SUBGRAPH = "Tensors:[table] Inputs:[i32] Outputs:[i32] Operators:[table]"
 TENSOR = (
     "Shape:[i32] Type:i8 Buffer:u32 Name:text Quantization:table IsVariable:bool Sparsity:table ShapeSignature:[i32] "
-    "- - ExternalBuffer:u32"
+    "HasRank:bool - ExternalBuffer:u32"
 )
 QUANTIZATION = "- - Scale:[f32] ZeroPoint:[i64] DetailsType:u8 - QuantizedDimension:i32"
 SPARSITY = "TraversalOrder:[i32] BlockMap:[i32] DimMetadata:[table]"

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurun import Graph, Session
-from neurun.errors import InputError
+from neurun.errors import InputError, Invalid
 from neurun.plugin import Array, Shape
 from neurun_tflite.importer import Importer
 from neurun_tflite.records import Subgraph, Tensor
@@ -59,7 +59,7 @@ class Workspace:
 
     def computed_shapes(self) -> dict[int, Shape]:
         """Those of the intermediate tensors, where resizing has made the file's wrong."""
-        if not self.is_allocated or all(self.subgraph.tensors[i].shape == shape for i, shape in self._shapes.items()):
+        if not (self.is_allocated and self._is_resized):
             return {}
         with Session(self.graph, ["cpu"], shapes=dict.fromkeys(self.graph.input_names)) as session:
             shapes = self._prepare(session, self._computed)
@@ -76,8 +76,14 @@ class Workspace:
 
     def allocate(self) -> None:
         tensors, names = self.graph.tensors, self.subgraph.names
-        shapes = self._prepare(self.session, self._kept) | self._shapes
-        for index, shape in shapes.items():
+        try:
+            shapes = self._prepare(self.session, self._kept)
+        except Invalid:
+            # Programs allocate before they resize, and not every model can take the 1 that stands for a free size.
+            if self._is_resized or all(value.type.is_concrete for value in self.graph.inputs):
+                raise
+            shapes = dict.fromkeys(self._kept)
+        for index, shape in (shapes | self._shapes).items():
             if index not in self._shapes or index not in self._arrays:
                 self._arrays[index] = np.zeros(
                     self.shape(index) if shape is None else shape, tensors[names[index]].dtype
@@ -159,6 +165,10 @@ class Workspace:
         if values:
             self.session.state.update(values)
             self.has_run = False
+
+    @property
+    def _is_resized(self) -> bool:
+        return any(self.subgraph.tensors[index].shape != shape for index, shape in self._shapes.items())
 
     @cached_property
     def _computed(self) -> list[int]:

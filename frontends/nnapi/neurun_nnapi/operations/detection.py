@@ -74,13 +74,6 @@ def _require_shape(what: str, x: Value, *shape: int) -> None:
         raise Invalid(f"{what} must have shape {list(shape)}, got {list(x.shape)}")
 
 
-def _suppression(limit: int, iou_threshold: float, score_threshold: float = -math.inf) -> ops.NonMaxSuppression:
-    """NNAPI, unlike the core, drops an overlap or a score that equals its threshold."""
-    below = float(np.nextafter(np.float32(iou_threshold), np.float32(-np.inf)))
-    above = float(np.nextafter(np.float32(score_threshold), np.float32(np.inf)))
-    return ops.NonMaxSuppression(limit=limit, iou_threshold=below, score_threshold=above)
-
-
 def _pool_regions(
     op: ops.RegionPool, x: Value, boxes: Value, images: Value, strides: Sequence[float], nchw: bool
 ) -> Value:
@@ -176,7 +169,7 @@ def generate_proposals(
     low, high = _refined(ops.Gather()(grid, picks), picked, limits)
     usable = binary("and", binary("greater", high - low, min_size), binary("less", (low + high) * 0.5, limits))
     best = ops.Select()(ops.Reduce(function="all", axes=(2,))(usable), best, -math.inf)
-    suppress = _suppression(min(limit, best.shape[1]) if limit > 0 else best.shape[1], iou_threshold)
+    suppress = detection.strict_suppression(min(limit, best.shape[1]) if limit > 0 else best.shape[1], iou_threshold)
     proposals = []
     for image, (boxes, row) in enumerate(zip(unstack(concat([low, high], -1), 0), unstack(best, 0), strict=True)):
         taken, count = suppress.apply(boxes, reshape(row, (1, -1)))
@@ -196,7 +189,7 @@ def detection_postprocessing(
     _require_shape("the deltas", deltas, *scores.shape[:2], deltas.shape[2])
     if limit <= 0 or scores.shape[2] < 2:
         raise Invalid("expected a positive number of detections, and a class besides the background")
-    suppress = _suppression(limit_per_class if per_class else limit, iou_threshold, score_threshold)
+    suppress = detection.strict_suppression(limit_per_class if per_class else limit, iou_threshold, score_threshold)
 
     def detect(scores: Value, deltas: Value) -> Sequence[Value]:
         boxes, foreground = detection.decode_boxes(deltas, anchors, scales), slice_axes(scores, {1: slice(1, None)})

@@ -77,13 +77,6 @@ def detection_postprocess(use: Use, deltas: Value, scores: Value, anchors: Value
     return [*(pad_axes(x, {1: (0, most * per_box - x.shape[1])}) for x in rows), *unstack(counts, 1)]
 
 
-def _nearest_float32(bound: float, direction: float) -> float:
-    """Turns a strict comparison into a loose one, or the reverse. Subnormals are avoided: devices may flush them."""
-    if bound == 0:
-        return math.copysign(np.finfo(np.float32).tiny, direction)
-    return float(np.nextafter(np.float32(bound), np.float32(direction)))
-
-
 @operator("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def non_max_suppression(
     use: Use, boxes: Value, scores: Value, most: Value, iou: Value, least_score: Value, sigma: Value | None = None
@@ -93,7 +86,6 @@ def non_max_suppression(
     boxes.type.require_axes("NC")
     first, second = split(boxes, 2, 1)
     corners = concat([binary("min", first, second), binary("max", first, second)], 1)
-    above = _nearest_float32(number(least_score), math.inf)
     if sigma is not None and number(sigma) > 0:
         soft = ops.SoftSuppression(
             kernel="gaussian",
@@ -101,12 +93,11 @@ def non_max_suppression(
             sigma=2 * number(sigma),
             cutoff=number(iou),
             score_threshold=number(least_score),
-            keep_threshold=max(above, _nearest_float32(0, math.inf)),
+            keep_threshold=detection.next_float32(max(number(least_score), 0), math.inf),
         )
         *found, count = soft.apply(expand_dims(corners, 1), expand_dims(scores, 1), full((size,), constant(0, "int32")))
         return [*(pad_axes(x, {0: (0, limit - size)}) for x in found), count]
-    below = _nearest_float32(number(iou), -math.inf)
-    hard = ops.NonMaxSuppression(limit=limit, iou_threshold=below, score_threshold=above)
+    hard = detection.strict_suppression(limit, number(iou), number(least_score))
     positions, count = (squeeze(x, [0]) for x in hard.apply(corners, expand_dims(scores, 0)))
     if sigma is None:
         return [positions, count]

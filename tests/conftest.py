@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import sysconfig
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from tests.environment import shared_path
 
 
 def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, and some tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # So that tests find the environment's programs, although it need not be activated.
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     # Ray reads these as it is imported. On Linux too, the last keeps its nodes to the loopback address.

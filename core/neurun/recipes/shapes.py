@@ -256,6 +256,15 @@ def batch_to_space(x: Value, block: Sequence[int], crops: Sequence[tuple[int, in
     return slice_axes(reshape(moved, (batch, *space, *rest)), cuts)
 
 
+def on_diagonal(rows: int, columns: int) -> Value:
+    return binary("equal", reshape(arange(rows), (rows, 1)), arange(columns))
+
+
+def diagonal_matrix(diagonal: Value) -> Value:
+    size, zero = diagonal.shape[diagonal.type.axis(-1)], constant(diagonal.element.zero_point, diagonal.element)
+    return ops.Select()(on_diagonal(size, size), expand_dims(diagonal, -1), zero)
+
+
 def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int = -1) -> Value:
     """An index outside 0 to depth - 1 gives `off` throughout."""
     column = expand_dims(indices, axis)

@@ -81,6 +81,11 @@ def lstms():
         yield Case("UNIDIRECTIONAL_SEQUENCE_LSTM", [sequence(odd), *lstm_operands(*features)], table, forms=FORMS)
     yield Case("LSTM", [x(BATCH, INPUTS), *lstm_operands(0, 0, 0, 0)[:19]], options("LSTM", **fields))
     yield Case("LSTM", [x(BATCH, INPUTS), *wide_lstm_operands(192)], options("LSTM", **fields), forms=FORMS[1:])
+    # Only in float32: on hybrid diagonals LiteRT gives NaN.
+    diagonal = lstm_operands(0, 0, 0, 0)
+    diagonal[4:8] = (weights(UNITS, salt=gate) for gate in range(4))
+    table = options("UnidirectionalSequenceLSTM", diagonalRecurrentTensors=True, **fields)
+    yield Case("UNIDIRECTIONAL_SEQUENCE_LSTM", [sequence(False), *diagonal], table)
 
 
 def wide_lstm_operands(units):

@@ -115,14 +115,9 @@ def reverse_sequence(use: Use, x: Value, lengths: Value) -> Value:
     return selection.reverse_sequence(x, index(lengths), use.options["BatchDim"], use.options["SeqDim"])
 
 
-def _on_diagonal(rows: int, columns: int) -> Value:
-    return binary("equal", reshape(shapes.arange(rows), (rows, 1)), shapes.arange(columns))
-
-
 @operator("MATRIX_DIAG")
 def matrix_diag(use: Use, diagonal: Value) -> Value:
-    size = diagonal.shape[diagonal.type.axis(-1)]
-    return ops.Select()(_on_diagonal(size, size), shapes.expand_dims(stored(diagonal), -1), constant(0, diagonal.dtype))
+    return shapes.diagonal_matrix(stored(diagonal))
 
 
 @operator("MATRIX_SET_DIAG")
@@ -131,7 +126,7 @@ def matrix_set_diag(use: Use, x: Value, diagonal: Value) -> Value:
     if diagonal.shape != (*x.shape[:-2], min(rows, columns)):
         raise Invalid(f"{diagonal.type} is not a diagonal of {x.type}")
     along_longer_side = shapes.expand_dims(stored(diagonal), -1 if rows <= columns else -2)
-    return ops.Select()(_on_diagonal(rows, columns), along_longer_side, stored(x))
+    return ops.Select()(shapes.on_diagonal(rows, columns), along_longer_side, stored(x))
 
 
 @operator("HASHTABLE_LOOKUP")

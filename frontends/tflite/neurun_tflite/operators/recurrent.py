@@ -11,7 +11,7 @@ from neurun.errors import Invalid, Unsupported
 from neurun.recipes import recurrent
 from neurun.recipes.basic import reshape
 from neurun.recipes.recurrent import States
-from neurun.recipes.shapes import concat, expand_dims, slice_axes, squeeze
+from neurun.recipes.shapes import concat, diagonal_matrix, expand_dims, slice_axes, squeeze
 from neurun_tflite.operators.hybrid import hybrid_product, is_hybrid
 from neurun_tflite.operators.lowering import operator
 from neurun_tflite.operators.operands import choice, factor_for
@@ -93,8 +93,10 @@ def bidirectional_rnn(use: Use, x: Value, *given: Value | None) -> States:
 
 
 def _lstm_layer(use: Use, x: Value, weights: Sequence[Value | None], norms: Sequence[Value | None]) -> recurrent.Lstm:
-    if use.options["KernelType"] or use.options["DiagonalRecurrentTensors"]:
-        raise Unsupported("an LSTM with the basic kernel or with diagonal recurrent weights is not supported")
+    if use.options["KernelType"]:
+        raise Unsupported("an LSTM with the basic kernel is not supported")
+    if use.options["DiagonalRecurrentTensors"]:
+        weights = [*weights[:4], *(vector and diagonal_matrix(vector) for vector in weights[4:8]), *weights[8:]]
     build = partial(recurrent.Lstm.from_operands, weights, norms)
     if not x.quantization:
         layer = build().with_activation(_activation(use))
@@ -107,7 +109,7 @@ def _lstm_layer(use: Use, x: Value, weights: Sequence[Value | None], norms: Sequ
 
 
 def _is_large_hybrid(x: Value, weights: Value) -> bool:
-    return is_hybrid(x, weights) and weights.type.size > _LARGEST_WIDENED
+    return is_hybrid(x, weights) and weights.rank == 2 and weights.type.size > _LARGEST_WIDENED
 
 
 def _lstm(use: Use, x: Value, given: Sequence[Value | None]) -> States:

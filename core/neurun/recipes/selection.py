@@ -12,6 +12,9 @@ from neurun.ir.value import Value, constant
 from neurun.recipes.basic import binary, convert, reshape, stored, transpose
 from neurun.recipes.shapes import arange, concat, expand_dims, full, slice_axes, trim
 
+# Beyond this, a table of the rows' places costs more than it saves.
+_MOST_SCATTERED_ROWS = 1 << 16
+
 
 def true_positions(mask: Value) -> tuple[Value, Value]:
     """The int32 positions of the true elements in the flattened `mask`, filled up with 0, and their count."""
@@ -59,6 +62,18 @@ def reverse_sequence(x: Value, lengths: Value, batch_axis: int, time_axis: int) 
     times, lengths = arange(x.shape[time_axis], lengths.dtype), expand_dims(lengths, 1)
     sources = ops.Select()(binary("less", times, lengths), lengths - 1 - times, times)
     return transpose(ops.Gather(axis=1, batch_dims=1)(transpose(x, order), sources), np.argsort(order).tolist())
+
+
+def update_slice(x: Value, update: Value, start: Value) -> Value:
+    """UpdateSlice. With a computed start, as for a decoder's cache, it is a scatter, which more backends run."""
+    updated = ops.UpdateSlice()(x, update, start)
+    # After the last axis that the update does not fill, it is written in whole rows.
+    indexed = max((axis + 1 for axis in range(x.rank) if update.shape[axis] < x.shape[axis]), default=0)
+    if start.data is not None or not indexed or not 0 < math.prod(update.shape[:indexed]) <= _MOST_SCATTERED_ROWS:
+        return updated
+    furthest = np.subtract(x.shape, update.shape)[:indexed]
+    corner = binary("min", binary("max", slice_axes(start, {0: slice(indexed)}), 0), furthest)
+    return ops.ScatterND()(x, corner + np.stack(np.indices(update.shape[:indexed]), -1), update)
 
 
 def scatter_inside(scatter: ops.ScatterND, x: Value, indices: Value, updates: Value, inside: Value) -> Value:

@@ -51,6 +51,7 @@ def scattering():
         yield from moved(
             "DYNAMIC_UPDATE_SLICE", [x(4, 3, 5), x(2, 3, 2), start], dtypes=("int64", "bool"), forms=SIGNED
         )
+    yield from moved("DYNAMIC_UPDATE_SLICE", [x(1, 6, 2, 3), x(1, 2, 2, 3), fed([0, 5, 1, 0])], forms=FLOAT)
     for segments in (fed([0, 0, 1, 2, 2]), ints(0, 1, 1, 1, 1)):
         yield from moved("SEGMENT_SUM", [x(5, 3), segments], dtypes=("int32",), forms=FLOAT)
     for name in ("SUM", "PROD", "MAX", "MIN"):

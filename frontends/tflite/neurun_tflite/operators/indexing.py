@@ -75,7 +75,7 @@ def sparse_to_dense(use: Use, indices: Value, shape: Value, values: Value, defau
 
 @operator("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(use: Use, x: Value, update: Value, start: Value) -> Value:
-    return ops.UpdateSlice()(stored(x), stored(update), index(start))
+    return selection.update_slice(stored(x), stored(update), index(start))
 
 
 @operator("SEGMENT_SUM")

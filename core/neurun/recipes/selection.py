@@ -73,7 +73,7 @@ def update_slice(x: Value, update: Value, start: Value) -> Value:
         return updated
     furthest = np.subtract(x.shape, update.shape)[:indexed]
     corner = binary("min", binary("max", slice_axes(start, {0: slice(indexed)}), 0), furthest)
-    return ops.ScatterND()(x, corner + np.stack(np.indices(update.shape[:indexed]), -1), update)
+    return ops.ScatterND()(x, corner + np.moveaxis(np.indices(update.shape[:indexed]), 0, -1), update)
 
 
 def scatter_inside(scatter: ops.ScatterND, x: Value, indices: Value, updates: Value, inside: Value) -> Value:

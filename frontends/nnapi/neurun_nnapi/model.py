@@ -26,7 +26,6 @@ class Model:
     """Operands are numbered from 0 in the order they are added. Operations may be added in any order."""
 
     def __init__(self) -> None:
-        self.relaxed = False
         self._types: list[OperandType] = []
         self._values: dict[int, bytes | memoryview | Network | None] = {}
         self._steps: list[Step] = []
@@ -117,7 +116,6 @@ class Model:
     def relax_computation_float32_to_float16(self, allow: bool = True) -> None:
         """Permits less precision. The backends compute in float32 all the same."""
         self._require_open()
-        self.relaxed = allow
 
     def finish(self) -> None:
         """Checks the model as a whole. Whether it passes or not, it can no longer change."""

@@ -110,7 +110,6 @@ SAME = tensor()
 INDICES = tensor(INT32)
 
 Tensor = Annotated[Value, SAME]
-Tensor1D = Annotated[Value, tensor(rank=1)]
 Tensor2D = Annotated[Value, tensor(rank=2)]
 Tensor3D = Annotated[Value, tensor(rank=3)]
 Image = Annotated[Value, tensor(rank=4)]

@@ -98,7 +98,7 @@ def _transpose_by_conv(
     for axis, (window, size) in enumerate(zip(windows, sizes, strict=True), 2):
         margins[axis] = (window.span - 1 - window.before, size + window.before - x.shape[axis])
     x = shapes.pad_axes(x, margins)
-    mirrored = shapes.slice_axes(w, dict.fromkeys(range(2, w.rank), slice(None, None, -1)))
+    mirrored = shapes.reverse(w, range(2, w.rank))
     by_group = transpose(reshape(mirrored, (group, -1, *w.shape[1:])), (0, 2, 1, *range(3, w.rank + 1)))
     weights = reshape(by_group, (-1, *by_group.shape[2:]))
     return conv(x, weights, bias, group=group, dilations=[window.dilation for window in windows])

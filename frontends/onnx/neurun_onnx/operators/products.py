@@ -10,7 +10,7 @@ from typing import NamedTuple
 from neurun import ElementType, Value, ops
 from neurun.errors import Invalid
 from neurun.recipes import shapes
-from neurun.recipes.basic import binary, reshape, transpose
+from neurun.recipes.basic import adjoint, binary, reshape, transpose
 from neurun_onnx.operators.indexing import positions_along
 from neurun_onnx.operators.table import operator
 
@@ -38,7 +38,7 @@ def gemm(
 ) -> Value:
     b.type.require_axes("KN")
     if transA and a.rank > 1:
-        a = transpose(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2))
+        a = adjoint(a)
     weights = b if transB else transpose(b, (1, 0))
     if c and c.shape == weights.shape[:1] and alpha == beta == 1:
         return ops.FullyConnected(output=output)(a, weights, c)

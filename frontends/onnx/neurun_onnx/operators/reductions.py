@@ -65,10 +65,7 @@ def _arg_reduce(
     function: Literal["max", "min"], x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
     find, axis = ops.ArgReduce(function=function, axis=axis), x.type.axis(axis)
-    if select_last_index:
-        result = x.shape[axis] - 1 - find(shapes.slice_axes(x, {axis: slice(None, None, -1)}))
-    else:
-        result = find(x)
+    result = x.shape[axis] - 1 - find(shapes.reverse(x, [axis])) if select_last_index else find(x)
     return shapes.expand_dims(result, axis) if keepdims else result
 
 

@@ -30,7 +30,7 @@ def _transform(z: Value, onesided: int) -> Value:
     length, (real, *imaginary) = z.shape[-2], [ops.RealFFT()(part) for part in shapes.unstack(z, -1)]
     if not imaginary:
         return real if onesided else _mirrored(real, length)
-    times_i = shapes.slice_axes(_conjugate(_mirrored(imaginary[0], length)), {-1: slice(None, None, -1)})
+    times_i = shapes.reverse(_conjugate(_mirrored(imaginary[0], length)), [-1])
     spectrum = _mirrored(real, length) + times_i
     return _fitted(spectrum, length // 2 + 1) if onesided else spectrum
 

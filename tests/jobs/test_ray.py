@@ -8,7 +8,7 @@ from tests.environment import ROOT, unavailable
 
 
 def test_jobs_on_a_cluster_of_two_nodes():
-    """Ray ends a process that outlives its cluster, so the other tests cannot share one with it."""
+    """Ray leaves threads and signal handlers in its driver, so the other tests do not share a process with it."""
     if importlib.util.find_spec("ray") is None:
         unavailable("ray is not installed")
     command = [

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from neurun_acl_neon.jobs import Calls, Invocation, Job, even_ranges
 
-_CYCLES_TO_START = 12_000  # waking the pool, and the inputs and outputs crossing over
+_CYCLES_TO_START = 7000  # waking the pool, and the inputs and outputs crossing over
 _CYCLES_TO_MEET = 2000  # for two threads; more take longer
 _CYCLES_PER_MOVED_BYTE = 0.07
 _CYCLES_PER_WEIGHT_BYTE = 0.06  # fetched ahead, while computing

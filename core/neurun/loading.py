@@ -52,8 +52,9 @@ def read_model(model: str | os.PathLike[str] | bytes | bytearray | memoryview) -
         model = _download(model)
     try:
         return Path(model).read_bytes(), Path(model)
-    except OSError as error:
-        raise ModelError(f"cannot read {os.fspath(model)!r}: {error.strerror}", "check the path") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise ModelError(f"cannot read {os.fspath(model)!r}: {cause}", "check the path") from None
 
 
 def _download(address: str) -> Path:

@@ -45,8 +45,9 @@ class Multiplier:
         self, target: Target, arithmetic: Arithmetic, patch: Patch, walk: Walk, pixels: int, channels: int,
         weight_stride: int | None = None, input_sum_factor: int = 0,
     ) -> None:  # fmt: skip
-        many_weights = channels * patch.rows * patch.runs * patch.length >= _WEIGHTS_WORTH_FETCHING
-        self._options = weight_stride, input_sum_factor, many_weights and weight_stride is None
+        # With one or two pixels, fetching its own weights is all that a product has time for.
+        fetches_ahead = pixels > 2 and channels * patch.rows * patch.runs * patch.length >= _WEIGHTS_WORTH_FETCHING
+        self._options = weight_stride, input_sum_factor, fetches_ahead and weight_stride is None
         self._patch, self.walk = patch, walk
         tail_cycles = formula_cycles(walk.tail.formula) + 0.5
         self._problem = Problem(

@@ -95,7 +95,9 @@ def choose_tiling(problem: Problem, may_fold: bool = True) -> Tiling:
     most_vectors = 8 if problem.pixels > 5 or problem.channels >= 16 * lanes else 4
     folds = [fold for fold in (1, 2, 4, 8, 16) if fold <= lanes and problem.channels * fold <= 6 * lanes]
     for fold in folds if may_fold and folds and problem.arithmetic.total != "f8" else [1]:
-        widths = [problem.channels] if fold > 1 else [min(n * lanes, problem.channels) for n in range(1, most_vectors + 1)]
+        widths = (
+            [problem.channels] if fold > 1 else [min(n * lanes, problem.channels) for n in range(1, most_vectors + 1)]
+        )
         for width in dict.fromkeys(widths):
             if problem.most_pixels(width, fold):
                 blocks, rest = divmod(problem.channels, width)

@@ -54,8 +54,25 @@ def table(results: list[dict], peers: list[str]) -> str:
     return markdown_table(columns, rows)
 
 
+def scaling_table(report: dict) -> str:
+    """A column for each thread count: neurun's time, and its speed as a multiple of the faster peer's."""
+    columns: dict[int, list[dict]] = defaultdict(list)
+    for result in report["results"]:
+        columns[result["threads"]].append(result)
+
+    def cell(result: dict) -> str:
+        found = ratios(result)
+        return f"{milliseconds(result['seconds']['neurun'])} ({found[FASTER]:.1f}x)" if found else "fails"
+
+    rows = [[results[0]["model"], *map(cell, results)] for results in zip(*columns.values(), strict=True)]
+    rows.append(["geometric mean", *(f"{mean_ratio(results, FASTER):.2f}x" for results in columns.values())])
+    return markdown_table(["model", *(f"{threads} thread{'s' * (threads > 1)}" for threads in columns)], rows)
+
+
 def markdown(report: dict) -> str:
     sections = [f"### {title(*key)}\n\n{table(results, report['peers'])}\n" for key, results in grouped(report).items()]
+    if len({result["threads"] for result in report["results"]}) > 2:
+        sections.append(f"### Scaling\n\n{scaling_table(report)}\n")
     return "\n".join([f"{report['machine']}; batch {report['batch']}.\n", *sections])
 
 
@@ -86,7 +103,7 @@ def draw_chart(report: dict, path: Path) -> None:
             label = f"{peer} (geometric mean {mean_ratio(results, peer):.2f}x)"
             axes.barh(places, lengths, height, left=1, label=label)
         axes.set_xscale("log", base=2)
-        axes.xaxis.set_major_formatter("{x:.2g}x")
+        axes.xaxis.set_major_formatter("{x:g}x")
         axes.axvline(1, color="black", linewidth=0.8)
         axes.set_yticks(range(len(models)), models, fontsize=8)
         axes.set(title=title(*key), xlabel="neurun's speed as a multiple of the peer's", axisbelow=True)

@@ -24,6 +24,8 @@ def test_random_network_matches_cpu_whatever_the_thread_count(seed):
     for name, array in wanted.items():
         tolerance = 1e-4 * max(np.abs(array).max(), 1) if array.dtype.kind == "f" else 0
         np.testing.assert_allclose(got[name], array, rtol=0, atol=tolerance)
-    for _ in range(2):
-        for name, array in shared.run(network.input).items():
-            np.testing.assert_array_equal(array, got[name])
+    # Inputs alternate, so that reading too early cannot find the right values left by the run before.
+    other = network.sample(network.input.shape, network.dtype)
+    for given, expected in [(network.input, got), (other, alone.run(other))] * 10:
+        for name, array in shared.run(given).items():
+            np.testing.assert_array_equal(array, expected[name])

@@ -88,10 +88,9 @@ def _fits_one_kernel(group: Group, target: Target) -> bool:
     terms = sum(term.primitive != "const" for term in simplified(group.formula).terms)
     shape = group.outputs[0].shape
     # Most tails work on one pixel's channels at a time, which wastes most of a vector if they are few.
-    sparse = 2 * (shape[-1] if shape else 1) <= target.lanes and group.outputs[0].type.size > target.lanes
-    if isinstance(group.head.op, Staged) and not isinstance(group.head.op.product, ops.TransposeConv):
-        sparse = False
-    return terms <= (4 if sparse else _MOST_TAIL_TERMS)
+    narrow = 2 * (shape[-1] if shape else 1) <= target.lanes and group.outputs[0].type.size > target.lanes
+    packs_pixels = isinstance(group.head.op, Staged) and not isinstance(group.head.op.product, ops.TransposeConv)
+    return terms <= (4 if narrow and not packs_pixels else _MOST_TAIL_TERMS)
 
 
 def _choose_destinations(lowering: Lowering, groups: Sequence[Group]) -> None:

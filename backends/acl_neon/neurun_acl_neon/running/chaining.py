@@ -12,6 +12,7 @@ from neurun_acl_neon.views import FLAT_GRAIN, Buffer, Ref
 _LONGEST_CHAIN = 32
 _MOST_CALLS = 200_000
 _MOST_ROWS = 16
+_MOST_SMALL_IN_A_ROW = 4  # jobs whose results stay in cache anyway
 # Costs are in bytes fetched from beyond the second-level cache.
 _COST_OF_A_CALL = 1000
 _COST_OF_A_WEIGHT = 0.3  # fetched in order, and while computing
@@ -68,9 +69,9 @@ class Chains:
         for start in range(stop - 1, max(stop - 1 - _LONGEST_CHAIN, -1), -1):
             job, alone = self._jobs[start], start == stop - 1
             small = 0 if any(map(self._stored_cost, job.writes)) else small + 1
-            if not alone and (not job.grain or not self._jobs[stop - 1].grain or small > 4):
-                return
             if not alone:
+                if not job.grain or not self._jobs[stop - 1].grain or small > _MOST_SMALL_IN_A_ROW:
+                    return
                 spread.update(self._spread(start), self._spread(stop - 1))
                 if not spread.isdisjoint([*seen, *job.writes]):
                     return

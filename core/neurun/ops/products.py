@@ -7,16 +7,19 @@ import numpy as np
 from neurun.errors import Invalid
 from neurun.formulas import numbers
 from neurun.formulas.expression import Formula, operand
+from neurun.ir.graph import Node
 from neurun.ir.operation import Operation
 from neurun.ir.types import Array, DType, ElementType, TensorType, broadcast_shapes
 from neurun.ops.checks import Bounds, is_narrow_quantized, output_element, require_real, require_same_elements
+from neurun.ops.sum_types import SumTypes, byte_sum_types
 
 
 class Product(Operation):
     """Each output is `finish(bias + sum of x * w)`, within `clamp`.
 
     Quantized factors are taken less their zero points and summed exactly; the bias is an integer in units of
-    the two scales' product. An `output` of plain int32 gives those sums as they are.
+    the two scales' product. An `output` of float32 or plain int32 gives those sums unscaled: rounded to the one,
+    or modulo 2^32 in the other.
     """
 
     clamp: Bounds | None = None
@@ -39,20 +42,40 @@ class Product(Operation):
             raise Invalid(f"weights must be quantized along axis {channel_axis}, not {w.quantization.axis}")
         if bias is not None and bias.dtype not in ("int32", self.sum_dtype(x, w)):
             raise Invalid(f"the bias must be {self.sum_dtype(x, w)}, got {bias.element}")
-        return self.output if self.output == _PLAIN_SUMS else output_element(x, self.output)
+        return self.output if self.output and self.output in _PLAIN_SUMS else output_element(x, self.output)
 
     @staticmethod
     def sum_dtype(x: TensorType, w: TensorType) -> DType:
-        """What sums are held in. Integer sums wrap."""
+        """The narrowest type that sums are held in; `sum_types` says where a node needs more."""
         if x.quantization:
             return np.dtype("int32" if x.dtype.itemsize == w.dtype.itemsize == 1 else "int64")
         return np.dtype("float32") if x.dtype == "float16" else x.dtype
 
+    def sum_types(self, node: Node) -> SumTypes:
+        """What to sum in so that no quantized sum wraps, as far as the types and the constants bound it."""
+        x, w, *bias = node.inputs
+        narrowest = self.sum_dtype(x.type, w.type)
+        if not x.quantization or self.output == _INT32:
+            return SumTypes(narrowest, narrowest)
+        if narrowest == "int64":
+            return SumTypes(narrowest, narrowest, saturates=True)
+        return byte_sum_types(x.element, w, *self._filter_layout(w.type, node.outputs[0].type), *bias)
+
+    def _filter_layout(self, w: TensorType, y: TensorType) -> tuple[int, int]:
+        """The axis of the weights along which the output's channels lie, and the most products in one sum."""
+        channels = y.shape[-1]
+        return 0 if w.shape[0] == channels else w.rank - 1, w.size // max(channels, 1)
+
     def finish(self, x: TensorType, w: TensorType, y: TensorType) -> Formula:
-        """Operand 0 is the sum, bias included. For quantized output, operand 1 is the channel's multiplier."""
+        """Operand 0 is the sum, bias included. For quantized output, operand 1 is the channel's multiplier.
+
+        A quantized sum may be given in any type that holds it.
+        """
         total = operand(0, self.sum_dtype(x, w))
         if y.quantization:
             return Formula.of(numbers.requantize(total.cast("float32") * operand(1, "float32"), y.element, self.clamp))
+        if x.quantization and y.dtype.kind == "f":
+            total = total.cast(y.dtype)
         return Formula.of(numbers.store(total, y.element, self.clamp))
 
     @staticmethod
@@ -63,7 +86,8 @@ class Product(Operation):
             return np.broadcast_to(x.element.scale * scales / y.element.scale, y.shape[-1:]).astype(np.float32)
 
 
-_PLAIN_SUMS = ElementType("int32")
+_INT32 = ElementType("int32")
+_PLAIN_SUMS = (_INT32, ElementType("float32"))
 
 
 class FullyConnected(Product):
@@ -84,3 +108,6 @@ class MatMul(Product):
             raise Invalid("expected shapes [..., M, K] and [..., K, N]")
         shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         return TensorType(self.result_element(a, b, None, shape[-1], b.rank - 1), shape)
+
+    def _filter_layout(self, w: TensorType, y: TensorType) -> tuple[int, int]:
+        return w.rank - 1, w.shape[-2]

@@ -9,12 +9,24 @@ from pydantic import Field
 
 from neurun.errors import Invalid
 from neurun.formulas import numbers
-from neurun.formulas.expression import Formula, operand
+from neurun.formulas.evaluate import evaluate
+from neurun.formulas.expression import Expr, Formula, operand, select
 from neurun.ir.operation import Operation
 from neurun.ir.types import Array, TensorType
 from neurun.ops.checks import Extent, require_real
 
 Scale = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+TIE_SLACK = 1e-6
+"""A position that a rounded scale puts this near to halfway between two pixels is halfway, as in ONNX Runtime."""
+
+
+class Sampling(NamedTuple):
+    """`Samples` for one output position, from three int64 operands: that position, the input's size, the output's."""
+
+    first: Formula
+    second: Formula
+    weight: Formula
 
 
 class Samples(NamedTuple):
@@ -37,7 +49,8 @@ class Resize(Operation):
     """Resamples an NHWC image. With r the input's size over the output's, output pixel i is taken at i * r
     ("asymmetric") or (i + 0.5) * r - 0.5 ("half_pixel"); "align_corners" maps first to first and last to last.
 
-    `scales` (output over input) replace 1 / r. `rounding` picks the pixel for "nearest". Edge pixels repeat.
+    `scales` (output over input) replace 1 / r. `rounding` picks the pixel for "nearest", where a division by a scale is
+    rounded to float32 first. Edge pixels repeat.
     """
 
     size: tuple[Extent, Extent]
@@ -55,23 +68,37 @@ class Resize(Operation):
             raise Invalid("cannot resize an empty image")
         return x.with_shape(batch, *self.size, channels)
 
-    def samples(self, x: TensorType, axis: int) -> Samples:
+    def sampling(self, axis: int) -> Sampling:
         """Along the height (0) or the width (1). For nearest, only `first` matters."""
-        extent, size = x.shape[1 + axis], self.size[axis]
-        index = np.arange(size, dtype=np.float64)
-        over, under = (1.0, self.scales[axis]) if self.scales else (extent, size)
-        if self.coordinates == "align_corners":
-            position = index * (extent - 1) / max(size - 1, 1)
-        elif self.coordinates == "half_pixel":
-            position = (index + 0.5) * over / under - 0.5
-        else:
-            position = index * over / under
-        position = np.clip(position, 0, extent - 1)
+        index, extent, size = (operand(position, "int64").cast("float64") for position in range(3))
+        position = self._position(axis, index, extent, size).apply("max", 0).apply("min", extent - 1)
         if self.mode == "nearest":
-            shift = {"floor": 0, "ceil": 0, "half_up": 0.5, "half_down": -0.5}[self.rounding]
-            position = (np.floor if self.rounding in ("floor", "half_up") else np.ceil)(position + shift)
-        first = np.floor(position).astype(np.int64)
-        return Samples(first, np.ceil(position).astype(np.int64), (position - first).astype(np.float32))
+            half = 0.5 + TIE_SLACK if self.scales else 0.5
+            shift = {"half_up": half, "half_down": -half}.get(self.rounding, 0)
+            position = (position + shift).apply("floor" if self.rounding in ("floor", "half_up") else "ceil")
+        first, second = position.apply("floor"), position.apply("ceil")
+        return Sampling(
+            *map(Formula.of, (first.cast("int64"), second.cast("int64"), (position - first).cast("float32")))
+        )
+
+    def _position(self, axis: int, index: Expr, extent: Expr, size: Expr) -> Expr:
+        """One division comes last, so that a position on a pixel, or halfway between two, is exact."""
+        if self.coordinates == "align_corners":
+            return index * (extent - 1) / (size - 1).apply("max", 1)
+        center = 0.5 if self.coordinates == "half_pixel" else 0
+        if not self.scales:
+            return (index + center) * extent / size - center
+        quotient = (index + center) / self.scales[axis]
+        if self.mode == "nearest":
+            # Scales are float32 in a model. In float64, 4 over its 0.8 is 4.9999999, which would pick pixel 4.
+            quotient = quotient.cast("float32").cast("float64")
+        return quotient - center
+
+    def samples(self, x: TensorType, axis: int) -> Samples:
+        """`sampling`, evaluated for every output position."""
+        index = np.arange(self.size[axis], dtype=np.int64)
+        extent, size = (np.array(int(n), np.int64) for n in (x.shape[1 + axis], self.size[axis]))
+        return Samples(*(evaluate(formula, index, extent, size) for formula in self.sampling(axis)))
 
     @staticmethod
     def interpolation(x: TensorType) -> Interpolation:
@@ -85,5 +112,7 @@ class Resize(Operation):
         if x.quantization:
             blend, finish = (b - a) * weight + a, numbers.requantize(a, x.element)
         else:
-            blend, finish = (b - a).apply("muladd", weight, a), numbers.store(a, x.element)
+            # The difference of two infinities is NaN, and so is one times a weight of 0. At that weight, a is b.
+            blend = select(a.apply("eq", b), a, b.apply("muladd", weight, a * (1 - weight)))
+            finish = numbers.store(a, x.element)
         return Interpolation(Formula.of(entered), Formula.of(blend), Formula.of(finish))

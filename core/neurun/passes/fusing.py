@@ -8,10 +8,20 @@ from neurun import ops
 from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.ir.graph import Node
 from neurun.ir.padding import Padding
+from neurun.ir.types import Array
 from neurun.ir.value import Call, Value
 from neurun.passes.matching import channel_vector, is_per_channel, is_real
 from neurun.recipes.basic import binary, reshape, unary
 from neurun.recipes.shapes import slice_axes
+
+LARGEST_MOVED_ADDEND = 256
+"""Adding a greater constant rounds a number of ordinary size visibly, so no pass regroups such an addition.
+
+Models rely on that: `x + 1.5 * 2**23 - 1.5 * 2**23` rounds x to a whole number.
+"""
+
+# Scaled weights stay within this factor of 1, which leaves the other half of float32's range to the inputs.
+_WEIGHT_RANGE = 2.0**64
 
 
 def fuse_clamp(clamp: ops.Clamp, node: Node, uses: Uses) -> Value | None:
@@ -74,11 +84,16 @@ def fuse_scale_and_bias(op: ops.Binary, node: Node, uses: Uses) -> Value | None:
     ):
         return None
     vector = channel_vector(other, y.shape[-1])
-    if vector is None or not np.isfinite(other.known()).all() or (op.function == "div" and not other.known().all()):
+    if vector is None or not np.isfinite(numbers := other.known().ravel()).all():
         return None
     source, weights, *bias = call.inputs
-    if op.function in ("mul", "div"):
+    if op.function in ("add", "sub"):
+        if np.abs(numbers).max(initial=0) > LARGEST_MOVED_ADDEND:
+            return None
+    else:
         channel_axis = 3 if isinstance(call.op, ops.DepthwiseConv2D) else 0
+        if not _scales_safely(op.function, numbers, weights, channel_axis, *bias):
+            return None
         factors = reshape(vector, [-1 if axis == channel_axis else 1 for axis in range(weights.rank)])
         weights = binary(op.function, weights, factors)
     if bias:
@@ -87,6 +102,17 @@ def fuse_scale_and_bias(op: ops.Binary, node: Node, uses: Uses) -> Value | None:
         bias = [vector if op.function == "add" else unary("neg", vector)]
     result = call.op(source, weights, *bias, name=call.name)
     return ops.Clamp(bounds=op.clamp)(result) if op.clamp else result
+
+
+def _scales_safely(function: str, numbers: Array, weights: Value, channel_axis: int, bias: Value | None = None) -> bool:
+    """Whether no channel is scaled so far that its products could overflow or vanish where the unscaled ones do not."""
+    array, others = weights.known(), tuple(axis for axis in range(weights.rank) if axis != channel_axis)
+    largest = np.maximum(array.max(others, initial=0), -array.min(others, initial=0))
+    with np.errstate(all="ignore"):
+        factors = np.abs(numbers.astype(np.float64)) ** (1 if function == "mul" else -1)
+        scaled, scaled_bias = largest * factors, np.abs(bias.known() if bias else 0) * factors
+    vanishes = (factors > 0) & (factors < 1) & (largest > 0) & (scaled < 1 / _WEIGHT_RANGE)
+    return bool((np.maximum(scaled, scaled_bias) <= _WEIGHT_RANGE).all() and not vanishes.any())
 
 
 def _takes_constants(call: Call) -> bool:

@@ -17,9 +17,10 @@ class Sums:
     def __init__(self, op: ops.Product, node: Node) -> None:
         self._op = op
         (self.x, self.w, *self._bias), (self.y,) = node.inputs, node.outputs
-        self._total = op.sum_dtype(self.x.type, self.w.type)
-        # Unsigned, because integer sums wrap.
-        self.dtype = self._total if self._total.kind == "f" else np.dtype(f"u{max(self._total.itemsize, 4)}")
+        self._types = op.sum_types(node)
+        held = self._types.products
+        # Unsigned, because partial sums may wrap on the way, which C leaves undefined for signed types.
+        self.dtype = held if held.kind == "f" else np.dtype(f"u{max(held.itemsize, 4)}")
         self.zero_points = np.array(self.w.quantization.zero_points if self.w.quantization else [0])
 
     def multiply_add(self, a: str, b: str, total: str) -> str:
@@ -50,12 +51,13 @@ class Sums:
 
     def finish(self, code: Code, sums: Lanes, channel: Index) -> Lanes:
         """The outputs, from neighbouring channels' sums without their bias."""
-        total, operands = operand(0, self._total), [[f"(({c_type(self._total)}){lane})" for lane in sums]]
+        held = self._types.products
+        total, operands = operand(0, held), [[f"(({c_type(held)}){lane})" for lane in sums]]
         types = self.x.type, self.w.type, self.y.type
         multipliers = self._op.multipliers(*types)
         operands.append(self._per_channel(code, multipliers, channel, len(sums)) if self.y.quantization else ["1"])
         for bias in self._bias:
-            total += operand(2, bias.dtype).cast(self._total)
+            total = self._types.add_bias(total, operand(2, bias.dtype))
             operands.append(code.read(bias, channel, len(sums)))
         return code.apply(Formula.of(self._op.finish(*types)(total, operand(1, "float32"))), *operands)
 

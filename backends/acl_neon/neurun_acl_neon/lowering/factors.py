@@ -41,7 +41,21 @@ class Staged(Operation):
         total, formula = total or finish.total, self.product.finish(x, w, y)
         if y.quantization:
             return formula(total, finish.constant(self.product.multipliers(x, w, y)))
-        return formula(total.cast(self.product.sum_dtype(x, w)))
+        return formula(total if y.dtype.kind == "f" else total.cast(self.product.sum_dtype(x, w)))
+
+
+class AddWideBias(ops.Elementwise):
+    """The end of a product whose bias could make int32 sums wrap: from its plain sums, bias and multipliers."""
+
+    product: ops.Product
+    types: tuple[TensorType, TensorType, TensorType]
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return self.types[2]
+
+    def expression(self, output: ElementType, *inputs: tuple[Expr, ElementType]) -> Expr:
+        sums, bias, multiplier = (number for number, _ in inputs)
+        return self.product.finish(*self.types)(sums.cast("int64") + bias.cast("int64"), multiplier)
 
 
 def refusal(node: Node, needs_constants: bool) -> Declined | None:
@@ -50,7 +64,7 @@ def refusal(node: Node, needs_constants: bool) -> Declined | None:
         return Declined(f"products of {x.dtype} are not implemented", remedy="use float32 or quantize")
     if needs_constants and any(value.data is None for value in node.inputs[1:]):
         return Declined("weights and bias must be constants, to be packed ahead of the run")
-    if x.dtype.itemsize > 1 and x.quantization and node.outputs[0].quantization is None:
+    if x.dtype.itemsize > 1 and x.quantization and node.outputs[0].element == ElementType("int32"):
         return Declined("plain sums of 16-bit factors are not implemented")
     return None
 
@@ -110,6 +124,8 @@ class Filters:
         bias = self.bias[channels]
         if not zero_point:
             return bias
+        # An int64 bias has no room to spare. Its sums are float64, or far below 2^53.
+        bias = bias.astype(np.float64) if bias.dtype == np.int64 else bias
         return np.asarray(bias - zero_point * weights.reshape(len(weights), -1).sum(1, np.int64))
 
 

@@ -7,24 +7,35 @@ from neurun.plugin import Node, Rewrite, Uses, Value
 from neurun.recipes.basic import reinterpret, reshape, transpose
 from neurun_acl_neon.lowering import factors
 from neurun_acl_neon.lowering.convolution import column_margins
-from neurun_acl_neon.lowering.factors import Filters, Staged, recentered
+from neurun_acl_neon.lowering.factors import AddWideBias, Filters, Staged, recentered
 from neurun_acl_neon.lowering.winograd import choose_tile
-from neurun_acl_neon.targets import Arithmetic, Target
+from neurun_acl_neon.targets import DOUBLE, Arithmetic, Target
 
 
 def stage_products(target: Target) -> Rewrite:
     def stage(op: ops.Product, node: Node, uses: Uses) -> Value:
         x, weights, *bias = node.inputs
         types = x.type, weights.type, node.outputs[0].type
+        sums = op.sum_types(node)
+        if sums.total != sums.products:
+            plain_sums = op.replace(output=ElementType("int32"), clamp=None)(x, weights)
+            multipliers = op.multipliers(*types)
+            return AddWideBias(product=op, types=types)(plain_sums, *bias, multipliers)
+        # The instructions for bytes add up in int32. Where that is too little, float64 is exact.
+        too_long = sums.products.itemsize > op.sum_dtype(x.type, weights.type).itemsize
         if isinstance(op, ops.MatMul) or any(value.data is None for value in node.inputs[1:]):
-            arithmetic = factors.unpacked_arithmetic(target, x.type, weights.type)
+            arithmetic = DOUBLE if too_long else factors.unpacked_arithmetic(target, x.type, weights.type)
             x, weights = _unpacked(
                 x, transpose(weights, (1, 0)) if isinstance(op, ops.FullyConnected) else weights, arithmetic
             )
         elif isinstance(op, ops.DepthwiseConv2D):
-            arithmetic = factors.depthwise_arithmetic(target, x.element, Filters(op, weights, *bias), weights.shape[1])
+            filters = Filters(op, weights, *bias)
+            arithmetic = (
+                DOUBLE if too_long else factors.depthwise_arithmetic(target, x.element, filters, weights.shape[1])
+            )
         else:
-            arithmetic = factors.matrix_arithmetic(target, x.element, Filters(op, weights, *bias))
+            filters = Filters(op, weights, *bias)
+            arithmetic = DOUBLE if too_long else factors.matrix_arithmetic(target, x.element, filters)
             x = recentered(x, factors.activation_element(x.element, arithmetic))
         tile = choose_tile(target, op, arithmetic, types) if isinstance(op, ops.Conv2D) else None
         if isinstance(op, ops.Conv2D | ops.TransposeConv):

@@ -2,6 +2,7 @@ import numpy as np
 
 from neurun import ops
 from neurun.formulas.evaluate import evaluate
+from neurun.formulas.expression import Formula, operand
 from neurun.plugin import Array, Node, Value
 from neurun_cpu.staging import kernel
 from neurun_cpu.windows import tap_regions
@@ -17,10 +18,14 @@ def _factor(value: Value, array: Array) -> Array:
 
 def _finish(op: ops.Product, node: Node, sums: Array, bias: Array | None) -> Array:
     x, w, y = node.inputs[0].type, node.inputs[1].type, node.outputs[0].type
+    types = op.sum_types(node)
     if x.quantization:
         sums = sums.astype(np.int64)
-    total = sums if bias is None else sums + bias
-    return evaluate(op.finish(x, w, y), total.astype(op.sum_dtype(x, w)), op.multipliers(x, w, y))
+    if bias is not None and x.quantization:
+        sums = evaluate(Formula.of(types.add_bias(operand(0, sums.dtype), operand(1, bias.dtype))), sums, bias)
+    elif bias is not None:
+        sums = sums + bias
+    return evaluate(op.finish(x, w, y), sums.astype(types.total), op.multipliers(x, w, y))
 
 
 @kernel

@@ -7,9 +7,11 @@ import hashlib
 import os
 import stat
 import threading
+import time
 from pathlib import Path
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_DRAFT_SECONDS = 3600
 
 
 class DiskCache:
@@ -42,8 +44,11 @@ class DiskCache:
         path = self._folder / _file_name(key)
         draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
         with contextlib.suppress(OSError):
-            draft.write_bytes(_digest(path, data) + data)
-            draft.replace(path)
+            try:
+                draft.write_bytes(_digest(path, data) + data)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
         self._unchecked_bytes += len(data)
         if self._unchecked_bytes > self._max_bytes // 8:
             self._unchecked_bytes = 0
@@ -51,10 +56,13 @@ class DiskCache:
                 self._evict(self._folder)
 
     def _evict(self, folder: Path) -> None:
-        """Leaves room for what may be written before the next look."""
+        """Leaves room for what may be written before the next look. A killed writer's draft goes once it is old."""
         entries = sorted(((entry.stat(), entry.path) for entry in os.scandir(folder)), key=lambda e: -e[0].st_mtime)
         kept = 0
         for status, path in entries:
+            if Path(path).suffix and status.st_mtime < time.time() - _DRAFT_SECONDS:
+                os.unlink(path)
+                continue
             kept += status.st_size
             if kept > self._max_bytes * 7 // 8:
                 os.unlink(path)

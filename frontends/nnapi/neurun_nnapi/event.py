@@ -41,7 +41,8 @@ class _Background:
 
 
 _background = cache(_Background)
-os.register_at_fork(after_in_child=_background.cache_clear)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_background.cache_clear)
 
 
 class Event:

@@ -13,6 +13,9 @@ from neurun_nnapi.operands import OperandType, byte_view
 if TYPE_CHECKING:
     from neurun_nnapi.compilation import Compilation
 
+# The mmap module lacks these on Windows.
+_PROT_READ, _PROT_WRITE = 1, 2
+
 
 class Role(NamedTuple):
     """An input or output of a compilation."""
@@ -30,12 +33,13 @@ class Memory:
 
     @staticmethod
     def from_fd(size: int, protect: int, fd: int, offset: int = 0) -> Memory:
-        """Maps a file. `protect` has mmap's PROT_ flags. The caller may close `fd` afterwards."""
-        if size <= 0 or fd < 0 or offset < 0 or not protect & (mmap.PROT_READ | mmap.PROT_WRITE):
+        """Maps a file. `protect` has POSIX's PROT_ flags. The caller may close `fd` afterwards."""
+        if size <= 0 or fd < 0 or offset < 0 or not protect & (_PROT_READ | _PROT_WRITE):
             raise bad_data(f"cannot map {size} bytes at offset {offset} of descriptor {fd} with protection {protect}")
         lead = offset % mmap.ALLOCATIONGRANULARITY
+        access = mmap.ACCESS_WRITE if protect & _PROT_WRITE else mmap.ACCESS_READ
         try:
-            mapped = mmap.mmap(fd, lead + size, prot=protect & mmap.PROT_WRITE | mmap.PROT_READ, offset=offset - lead)
+            mapped = mmap.mmap(fd, lead + size, access=access, offset=offset - lead)
         except (OSError, ValueError, OverflowError) as error:
             raise NnapiError(ResultCode.UNMAPPABLE, f"cannot map {size} bytes of descriptor {fd}: {error}") from None
         return Memory(memoryview(mapped)[lead:])

@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from neurun.errors import ModelError, NeurunError
+from neurun.hub import HubFile, is_address
 from neurun.ir.graph import Graph
 from neurun.limits import Limits
 
@@ -48,8 +48,8 @@ def read_model(model: str | os.PathLike[str] | bytes | bytearray | memoryview) -
         return bytes(model), None
     if not isinstance(model, str | os.PathLike):
         raise ModelError(f"a model must be a path, bytes or a Graph, not {type(model).__name__}")
-    if isinstance(model, str) and model.startswith("hf://"):
-        model = _download(model)
+    if is_address(model):
+        model = _download(os.fspath(model))
     try:
         return Path(model).read_bytes(), Path(model)
     except (OSError, ValueError) as error:
@@ -59,22 +59,10 @@ def read_model(model: str | os.PathLike[str] | bytes | bytearray | memoryview) -
 
 def _download(address: str) -> Path:
     """Into the Hugging Face cache, with the weight files that the model names after itself."""
-    try:
-        from huggingface_hub import hf_hub_download, parse_hf_uri
-    except ImportError:
-        raise ModelError(f"{address!r} needs huggingface_hub", "install neurun with its extra `hf`") from None
-    remedy = "expected hf://owner/repo/file or hf://owner/repo@revision/file"
-    try:
-        uri = parse_hf_uri(address)
-        if not uri.path_in_repo:
-            raise ModelError(f"{address!r} names no file", remedy)
-        fetch = partial(hf_hub_download, uri.id, repo_type=uri.type, revision=uri.revision)
-        path = Path(fetch(uri.path_in_repo))
-        for ending in set(re.findall(re.escape(path.name.encode()) + rb"([._]data(?:_\d+)?)", path.read_bytes())):
-            fetch(uri.path_in_repo + ending.decode())
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot download {address!r}: {' '.join(str(error).split()).rstrip('.')}", remedy) from error
-    return path
+    file = HubFile(address)
+    for name in set(re.findall(re.escape(file.path.name.encode()) + rb"[._]data(?:_\d+)?", file.path.read_bytes())):
+        file.fetch_beside(name.decode())
+    return file.path
 
 
 def loader_for(file: ModelFile, loaders: Sequence[Loader]) -> Loader:

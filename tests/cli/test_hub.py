@@ -1,10 +1,13 @@
 """`hf://` addresses, served from a Hugging Face cache made here."""
 
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from neurun import NeurunError, Session, samples
+from neurun.errors import ModelError
 from neurun.loading import read_model
 from tests.environment import require_module
 
@@ -50,3 +53,34 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(NeurunError, match="extra `hf`"):
         Session("hf://owner/repo/file.onnx")
+
+
+class DroppingHub(BaseHTTPRequestHandler):
+    """Promises a hundred bytes, and hangs up before it sends one."""
+
+    def do_HEAD(self):
+        self.send_response(200)
+        for header in {"X-Repo-Commit": "b" * 40, "ETag": '"' + "c" * 40 + '"', "Content-Length": 100}.items():
+            self.send_header(*header)
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+
+    def log_message(self, *arguments):
+        pass
+
+
+def test_a_dropped_download_is_a_model_error(tmp_path, monkeypatch):
+    constants = require_module("huggingface_hub.constants")
+    with HTTPServer(("127.0.0.1", 0), DroppingHub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+        settings = {"ENDPOINT": endpoint, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(tmp_path)}
+        for name, value in (settings | {"HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_TELEMETRY": True}).items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr("time.sleep", lambda seconds: None)
+        with pytest.raises(ModelError, match=r"cannot download 'model.onnx' of 'owner/repo'.*closed"):
+            Session("hf://owner/repo/model.onnx")
+        server.shutdown()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import neurun_tflite
-from neurun import samples
+from neurun import Session, samples
 from neurun_tflite import interpreter as ours
 from tests.environment import require_module, shared_files
 from tests.tflite import oracle, programs
@@ -268,6 +268,37 @@ def allocating_before_resizing_a_size_that_cannot_be_1(module):
     return too_early, [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
 
 
+@script
+def resize_the_output_as_well_as_the_input(module):
+    interpreter, answers = ready(module, classifier()), []
+    for batch, announced in [(3, [3, 3]), (2, [7]), (2, [5, 3])]:
+        interpreter.resize_tensor_input(0, [batch, 4])
+        interpreter.resize_tensor_input(4, announced)
+        answers += [interpreter.get_output_details()[0]["shape"], outcome(interpreter.invoke)]
+        interpreter.allocate_tensors()
+        answers += [interpreter.get_output_details(), predict(interpreter, noise(batch, 4))]
+    refused = [(1, [5, 6]), (4, [2, 9], True), (4, [-1, 3]), (-1, [1])]
+    return answers, [outcome(interpreter.resize_tensor_input, *arguments) for arguments in refused]
+
+
+@script
+def resize_the_states_of_an_lstm_for_another_batch(module):
+    interpreter = ready(module, keras_lstm(lambda variable: ([], [])))
+    answers = predict(interpreter, noise(2, 3, 5))
+    interpreter.resize_tensor_input(0, [5, 3, 5])
+    for state in interpreter._get_ops_details()[0]["inputs"][18:20]:
+        interpreter.resize_tensor_input(state, [5, 4])
+    interpreter.allocate_tensors()
+    return answers + [predict(interpreter, noise(5, 3, 5, salt=step)) for step in range(2)]
+
+
+@script
+def the_class_for_custom_operators_runs_other_models_too(module):
+    interpreter = module.InterpreterWithCustomOps(custom_op_registerers=[], model_content=classifier())
+    interpreter.allocate_tensors()
+    return predict(interpreter, noise(1, 4))
+
+
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_script_gives_the_answers_of_litert(name):
     assert_same(SCRIPTS[name](ours), SCRIPTS[name](theirs))
@@ -292,9 +323,36 @@ def test_detection_under_forkserver_like_frigate(shared):
 
 
 @pytest.mark.parametrize("caught", [ValueError, OSError])
-def test_a_delegate_fails_to_load_in_either_way_that_programs_catch(caught):
+@pytest.mark.parametrize("load", [neurun_tflite.load_delegate, neurun_tflite.Delegate])
+def test_a_delegate_fails_to_load_in_either_way_that_programs_catch(caught, load):
     with pytest.raises(caught, match=r"libedgetpu\.so"):
-        neurun_tflite.load_delegate("libedgetpu.so.1.0", {"device": "usb"})
+        load("libedgetpu.so.1.0", {"device": "usb"})
+
+
+def test_it_has_all_of_litert_s_public_classes_and_functions():
+    defined = {name for name, item in vars(theirs).items() if getattr(item, "__module__", "") == theirs.__name__}
+    assert {name for name in defined if not name.startswith("_")} <= set(neurun_tflite.__all__)
+
+
+@pytest.mark.parametrize("name", programs.PROGRAMS)
+def test_successive_runs_of_a_program_are_those_of_a_session(name):
+    model, runs = programs.PROGRAMS[name]()
+    interpreter, session = ready(ours, model), Session(model, ["cpu"])
+    for arrays in runs:
+        for detail, array in zip(interpreter.get_input_details(), arrays, strict=True):
+            interpreter.resize_tensor_input(detail["index"], array.shape)
+        interpreter.allocate_tensors()
+        assert_same(predict(interpreter, *arrays), list(session.run(arrays).values()))
+
+
+def test_a_variable_may_change_its_shape():
+    interpreter = ready(ours, programs.variable_that_grows()[0])
+    before = interpreter._get_ops_details()[2]["outputs"][0]
+    for count in range(1, 5):
+        assert predict(interpreter, programs.VECTOR)[0].tolist() == [5, 6, *[1, -2, 3] * count]
+        assert interpreter.get_output_details()[0]["shape"].tolist() == [2 + 3 * count]
+        if count > 2:
+            assert interpreter.get_tensor(before).tolist() == [5, 6, *[1, -2, 3] * (count - 1)]
 
 
 def test_it_has_all_of_litert_s_public_methods():

@@ -6,9 +6,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from neurun_tflite.interpreter import Interpreter, OpResolverType, SignatureRunner, load_delegate
+    from neurun_tflite.interpreter import (
+        Delegate,
+        Interpreter,
+        InterpreterWithCustomOps,
+        OpResolverType,
+        SignatureRunner,
+        load_delegate,
+    )
 
-__all__ = ["Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
+__all__ = ["Delegate", "Interpreter", "InterpreterWithCustomOps", "OpResolverType", "SignatureRunner", "load_delegate"]
 
 
 def __getattr__(name: str) -> Any:

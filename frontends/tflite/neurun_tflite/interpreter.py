@@ -10,8 +10,8 @@ import enum
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,7 @@ from neurun_tflite.details import Details, describe
 from neurun_tflite.importer import Importer
 from neurun_tflite.plugin import TfliteLoader
 from neurun_tflite.reader import parse
-from neurun_tflite.records import Model
+from neurun_tflite.records import Model, Subgraph
 from neurun_tflite.workspace import Workspace
 
 
@@ -40,8 +40,15 @@ class DelegateError(ValueError, OSError):
     """LiteRT raises ValueError for an absent device and OSError for an absent library. Programs catch either."""
 
 
-def load_delegate(library: str, options: dict[str, Any] | None = None) -> NoReturn:
-    raise DelegateError(f"cannot load the delegate {library!r}: neurun has backends instead; pass backends=[...]")
+class Delegate:
+    """For programs that import the name. Making one fails, as it does in LiteRT without the library or its device."""
+
+    def __init__(self, library: str, options: dict[str, Any] | None = None) -> None:
+        raise DelegateError(f"cannot load the delegate {library!r}: neurun has backends instead; pass backends=[...]")
+
+
+def load_delegate(library: str, options: dict[str, Any] | None = None) -> Delegate:
+    return Delegate(library, options)
 
 
 class Interpreter:
@@ -80,7 +87,7 @@ class Interpreter:
             self._model = model = _read(ModelFile(*read_model(source), limits=limits))
         except NeurunError as error:
             raise ValueError(str(error)) from error
-        importer = cache(partial(Importer, model, limits, installed().tflite_operators))
+        importer = partial(_importer, model, limits)
         open_session = partial(Session, backends=backends, threads=num_threads, limits=limits)
         self._workspaces = [Workspace(subgraph, importer, open_session) for subgraph in model.subgraphs]
         self._main = self._workspaces[0]
@@ -98,7 +105,10 @@ class Interpreter:
         self._allocate(self._main)
 
     def resize_tensor_input(self, input_index: int, tensor_size: ArrayLike, strict: bool = False) -> None:
-        """With `strict`, only the dimensions that the model marks with -1 may change."""
+        """With `strict`, only the dimensions that the model marks with -1 may change.
+
+        An output or intermediate tensor may be resized too, but allocating gives it the shape that is computed.
+        """
         self._resize(self._main, input_index, tensor_size, strict)
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
@@ -186,15 +196,18 @@ class Interpreter:
         if sizes.ndim != 1:
             raise ValueError(f"a shape must be a sequence of sizes, not {size!r}")
         shape = tuple(sizes.tolist())
-        if index not in workspace.subgraph.inputs:
-            raise RuntimeError(f"tensor {index} is not one of the inputs, {list(workspace.subgraph.inputs)}")
+        tensors = workspace.subgraph.tensors
+        if not 0 <= index < len(tensors):
+            raise RuntimeError(f"there is no tensor {index}: the subgraph has {len(tensors)}")
         if shape == (present := workspace.shape(index)):
             return
-        signature = workspace.subgraph.tensors[index].signature
+        if tensors[index].data is not None and index not in workspace.subgraph.inputs:
+            raise RuntimeError(f"tensor {index} is a constant, which cannot be resized")
+        signature = tensors[index].signature
         allowed = [-1 if free == -1 else n for free, n in zip(signature, present, strict=False)]
         fits = len(shape) == len(allowed) and all(a in (-1, n) for a, n in zip(allowed, shape, strict=True))
         if min(shape, default=0) < 0 or (strict and not fits):
-            raise RuntimeError(f"input {index}, of shape {allowed}, cannot be resized to {list(shape)}")
+            raise RuntimeError(f"tensor {index}, of shape {allowed}, cannot be resized to {list(shape)}")
         workspace.resize(index, shape)
 
     def _allocate(self, workspace: Workspace) -> None:
@@ -236,6 +249,16 @@ class Interpreter:
             self._resting |= self._active.resource_variables()
             workspace.take_state(self._resting)
         self._active = workspace
+
+
+class InterpreterWithCustomOps(Interpreter):
+    """Custom operators come from neurun's plugins. Registerers add native kernels to LiteRT, so they are not called.
+
+    An operator that no plugin defines is named when tensors are allocated.
+    """
+
+    def __init__(self, custom_op_registerers: Sequence[object] | None = None, **arguments: Any) -> None:
+        super().__init__(**arguments)
 
 
 class SignatureRunner:
@@ -281,6 +304,11 @@ def _read(file: ModelFile) -> Model:
     if not isinstance(loader, TfliteLoader):
         raise ModelError(f"the model's format is {loader.name}, not .tflite", "run it with neurun.Session")
     return parse(file.data, file.limits)
+
+
+def _importer(model: Model, limits: Limits, subgraph: Subgraph) -> Importer:
+    subgraphs = tuple(subgraph if other.index == subgraph.index else other for other in model.subgraphs)
+    return Importer(model._replace(subgraphs=subgraphs), limits, installed().tflite_operators)
 
 
 def _write(workspace: Workspace, index: int, value: ArrayLike) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,8 @@ from neurun_tflite.records import Subgraph, Tensor
 from neurun_tflite.tensors import contents_of
 
 OpenSession = Callable[..., Session]
+ImporterFor = Callable[[Subgraph], Importer]
+"""Gives an importer of the model in which this subgraph replaces the one with its index."""
 
 
 class Workspace:
@@ -24,28 +27,37 @@ class Workspace:
     Another tensor that is asked for is found by repeating the last run, and is an output from then on.
     """
 
-    def __init__(self, subgraph: Subgraph, importer: Callable[[], Importer], open_session: OpenSession) -> None:
+    def __init__(self, subgraph: Subgraph, importer: ImporterFor, open_session: OpenSession) -> None:
         self.subgraph = subgraph
-        self._importer, self._open_session = importer, open_session
+        self._importer_for, self._open_session = importer, open_session
         self._shapes = {i: self.subgraph.tensors[i].shape for i in self.subgraph.inputs}
         self._fed_states = [i for i in self._shapes if self.subgraph.tensors[i].is_variable]
         self._kept = [i for i in dict.fromkeys(self.subgraph.outputs) if i not in self._shapes] + self._fed_states
+        # What the caller has resized computed tensors to. As in LiteRT, that lasts only until the next allocation.
+        self._announced: dict[int, Shape] = {}
         self._arrays: dict[int, Array] = {}
         self._replayed: dict[int, Array] = {}
         # What the last run read from the inputs that have been written since.
         self._overwritten: dict[int, Array] = {}
+        self._carried_state: dict[str, Array] = {}
         self.is_allocated = self.has_run = False
         self._call: Callable[[], object] = self._bind_and_call
 
     @cached_property
+    def _importer(self) -> Importer:
+        return self._importer_for(self.subgraph)
+
+    @cached_property
     def graph(self) -> Graph:
         outputs = {self.subgraph.names[index]: index for index in self.subgraph.outputs}
-        return self._importer().graph(self.subgraph.index, outputs)
+        return self._importer.graph(self.subgraph.index, outputs)
 
     @cached_property
     def session(self) -> Session:
         # Open shapes make each operator see what it is given, as in LiteRT, with no help for batches.
-        return self._open_session(self.graph, shapes=dict.fromkeys(self.graph.input_names))
+        session = self._open_session(self.graph, shapes=dict.fromkeys(self.graph.input_names))
+        session.state.update(self._carried_state)
+        return session
 
     def tensor(self, index: int) -> Tensor:
         if not 0 <= index < len(self.subgraph.tensors):
@@ -55,6 +67,8 @@ class Workspace:
     def shape(self, index: int) -> Shape:
         if index in self._shapes:
             return self._shapes[index]
+        if index in self._announced:
+            return self._announced[index]
         return self._arrays[index].shape if index in self._arrays else self.subgraph.tensors[index].shape
 
     def computed_shapes(self) -> dict[int, Shape]:
@@ -66,16 +80,31 @@ class Workspace:
         return {index: shape for index, shape in shapes.items() if shape is not None}
 
     def resize(self, index: int, shape: Shape) -> None:
-        if shape != self._shapes[index]:
+        if index in self._shapes:
             self._shapes[index] = shape
             self._arrays.pop(index, None)
-            self.is_allocated = self.has_run = False
+        elif self.subgraph.tensors[index].is_variable:
+            self._resize_variable(index, shape)
+        else:
+            self._announced[index] = shape
+        self.is_allocated = self.has_run = False
+
+    def _resize_variable(self, index: int, shape: Shape) -> None:
+        """Programs do this to give an LSTM another batch size. The graph holds the shape, so it is imported again."""
+        tensors = list(self.subgraph.tensors)
+        tensors[index] = tensors[index]._replace(shape=shape, signature=shape)
+        self.subgraph = replace(self.subgraph, tensors=tuple(tensors))
+        if "session" in vars(self):
+            self._carried_state = self.resource_variables()
+        for cached in ("_importer", "graph", "session"):
+            vars(self).pop(cached, None)
 
     def keep_everything(self) -> None:
         self._kept = list(dict.fromkeys([*self._kept, *self._computed]))
 
     def allocate(self) -> None:
         tensors, names = self.graph.tensors, self.subgraph.names
+        self._announced.clear()
         try:
             shapes = self._prepare(self.session, self._kept)
         except Invalid:
@@ -103,7 +132,7 @@ class Workspace:
             return self._arrays[index]
         tensor = self.tensor(index)
         if tensor.data is not None and index not in self._shapes:
-            return _read_only(contents_of(tensor, self._importer().limits))
+            return _read_only(contents_of(tensor, self._importer.limits))
         if not self.is_allocated:
             raise InputError(f"tensor {index} has no data yet", "call allocate_tensors() first")
         if (variable := self._variables.get(index)) is not None:
@@ -195,7 +224,8 @@ class Workspace:
         return dict(zip(outputs, self.session.run(inputs, outputs=self._names(outputs)).values(), strict=True))
 
     def _bind_and_call(self) -> None:
-        if self._fed_states or None in self._prepare(self.session, self._kept).values():
+        states_vary = not all(state.value.type.is_concrete for state in self.graph.states)
+        if self._fed_states or states_vary or None in self._prepare(self.session, self._kept).values():
             self._call = self._replace_arrays
         else:
             targets = [self._arrays[index] for index in self._kept]

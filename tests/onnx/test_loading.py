@@ -23,12 +23,12 @@ def assert_is_product(model):
 def test_all_that_is_unsupported_is_listed_at_once():
     data = build(
         """(float[2, 2] x, bool c, string s) => (float y) {
-            a = Det (x)
-            b = Det (x)
+            a = StringNormalizer (x)
+            b = StringNormalizer (x)
             d = com.microsoft.Mystery (x)
             e = Resize <mode = "area"> (x)
             f = Cast <to = 16> (x)
-            y = If (c) <then_branch = t () => (float r) { r = RandomNormalLike (a) },
+            y = If (c) <then_branch = t () => (float r) { r = ImageDecoder (a) },
                         else_branch = e () => (float r) { r = Identity (a) }>
         }""",
         opset=99,
@@ -38,11 +38,11 @@ def test_all_that_is_unsupported_is_listed_at_once():
     gaps = [
         "opset 99",
         "string",
-        "Det (2 times)",
+        "StringNormalizer (2 times)",
         "com.microsoft.Mystery",
         "mode='area'",
         "bfloat16",
-        "RandomNormalLike",
+        "ImageDecoder",
     ]
     assert [gap for gap in gaps if gap not in str(raised.value)] == []
 

@@ -16,24 +16,39 @@ from neurun.recipes.basic import binary, reshape
 from neurun.recipes.shapes import concat, expand_dims, slice_axes, stack, unstack
 from neurun_onnx.faults import Blame
 from neurun_onnx.nodes import OnnxNode
-from neurun_onnx.scopes import Scope, Tensor, declared_shape
-from neurun_onnx.tensors import Kind
+from neurun_onnx.scopes import Scope, Tensor, declared_shape, tensors_like, values_of
 
 ImportGraph = Callable[[GraphProto, Scope], list[Tensor]]
 
 
-class _Subgraph:
-    """`graph` takes the given inputs, then the values that it `captured` from the enclosing scope."""
+class Subgraph:
+    """`graph` takes the values of the given inputs, then those that it `captured` from the enclosing scope."""
 
-    def __init__(self, proto: GraphProto, kinds: Sequence[Kind], outer: Scope, import_graph: ImportGraph) -> None:
-        if len(proto.input) != len(kinds):
-            raise Invalid(f"the subgraph takes {len(proto.input)} inputs, but is given {len(kinds)}")
-        scope, fed = outer.inner(), [Tensor.fed(kind) for kind in kinds]
-        for info, tensor in zip(proto.input, fed, strict=True):
+    def __init__(
+        self, node: OnnxNode, attribute: str, given: Sequence[Tensor], outer: Scope, import_graph: ImportGraph
+    ) -> None:
+        proto: GraphProto = node.get(attribute)
+        # Up to IR version 3, every constant had to be listed among the inputs too.
+        constants = {tensor.name for tensor in proto.initializer} if len(proto.input) > len(given) else set()
+        self.declared_inputs = [info for info in proto.input if info.name not in constants]
+        if len(self.declared_inputs) != len(given):
+            raise Invalid(f"the subgraph takes {len(self.declared_inputs)} inputs, but is given {len(given)}")
+        scope = outer.inner(node.op_type, [tensor.fed() for tensor in given])
+        for info, tensor in zip(self.declared_inputs, scope.inputs, strict=True):
             scope.define(str(info.name), tensor)
-        results = import_graph(proto, scope)
-        self.kinds, self.captured = [tensor.kind for tensor in results], list(scope.captured)
-        self.graph = Graph([t.value for t in (*fed, *scope.captured.values())], [t.value for t in results])
+        self.results = import_graph(proto, scope)
+        self.captured = list(scope.captured)
+        self.graph = Graph([*values_of(scope.inputs), *scope.captured.values()], values_of(self.results))
+
+
+def _forms(tensors: Sequence[Tensor]) -> list[tuple[bool, bool]]:
+    """Whether each is a sequence, and whether it is optional."""
+    return [(tensor.shapes is not None, tensor.present is not None) for tensor in tensors]
+
+
+def _require_tensors(tensors: Sequence[Tensor], what: str) -> None:
+    if any(map(any, _forms(tensors))):
+        raise Invalid(f"{what} must be tensors, not sequences or optionals")
 
 
 def _like(value: Value) -> Value:
@@ -46,12 +61,14 @@ def _later(lower: Callable[..., Value], first: Value, *others: Value) -> Value:
 
 
 def import_if(node: OnnxNode, inputs: Sequence[Tensor | None], scope: Scope, import_graph: ImportGraph) -> list[Tensor]:
-    branches = [_Subgraph(node.get(name), [], scope, import_graph) for name in ("then_branch", "else_branch")]
+    branches = [Subgraph(node, name, [], scope, import_graph) for name in ("then_branch", "else_branch")]
+    if _forms(branches[0].results) != _forms(branches[1].results):
+        raise Invalid("the branches give different numbers or types of results")
     fed = {value: _like(value) for branch in branches for value in branch.captured}
     then, otherwise = (Graph(list(fed.values()), b.graph.apply(*map(fed.__getitem__, b.captured))) for b in branches)
     (condition,) = filter(None, inputs)
     results = ops.If(then=then, otherwise=otherwise).apply(condition.value, *fed, name=node.name)
-    return list(map(Tensor, results, branches[0].kinds))
+    return tensors_like(branches[0].results, results)
 
 
 def import_loop(
@@ -60,10 +77,15 @@ def import_loop(
     """A While that carries the count, the condition, the trip limit, states, collected outputs and captures."""
     trips, condition = [*inputs, None, None][:2]
     states, proto = list(filter(None, inputs[2:])), node.get("body")
-    body = _Subgraph(proto, [TensorProto.INT64, TensorProto.BOOL, *(s.kind for s in states)], scope, import_graph)
+    counters = [Tensor(constant(np.int64(0)), TensorProto.INT64), Tensor(constant(True), TensorProto.BOOL)]
+    body = Subgraph(node, "body", [*counters, *states], scope, import_graph)
+    items = list(zip(proto.output, body.results, strict=True))[1 + len(states) :]
+    _require_tensors([body.results[0], *(item for _, item in items)], "a Loop's condition and what it collects")
+    if _forms(states) != _forms(body.results[1 : 1 + len(states)]):
+        raise Invalid("the body must give back the types that it carries")
     collected = [
-        constant(np.zeros([0, *(size or 0 for size in declared_shape(info) or ())], value.dtype))
-        for info, value in list(zip(proto.output, body.graph.outputs, strict=True))[1 + len(states) :]
+        constant(np.zeros([0, *(size or 0 for size in declared_shape(info) or ())], item.value.dtype))
+        for info, item in items
     ]
     scalar = ops.Reshape(shape=())
     control = [
@@ -71,10 +93,13 @@ def import_loop(
         scalar(condition.value) if condition else constant(True),
         scalar(trips.value) if trips else constant(np.iinfo(np.int64).max),
     ]
-    initial = [control, [state.value for state in states], collected, body.captured]
+    initial = [control, values_of(states), collected, body.captured]
     (count, going, limit), held, lists, captured = (list(map(_like, values)) for values in initial)
     carried = [count, going, limit, *held, *lists, *captured]
-    verdict, *results = body.graph.apply(count, going, *held, *captured)
+    # The body may declare its counter and its condition as vectors of one element.
+    ranks = [len(declared_shape(info) or ()) for info in body.declared_inputs[:2]]
+    fed = [ops.Reshape(shape=(1,))(x) if rank else x for x, rank in zip((count, going), ranks, strict=True)]
+    verdict, *results = body.graph.apply(*fed, *held, *captured)
     appended = [_later(_append, rows, item, count) for rows, item in zip(lists, results[len(held) :], strict=True)]
     updated = [count + 1, scalar(verdict) if condition else going, limit, *results[: len(held)], *appended, *captured]
     loop = ops.While(
@@ -82,7 +107,7 @@ def import_loop(
     )
     total, _, _, *finals = loop.apply(*itertools.chain(*initial), name=node.name)
     outputs = [*finals[: len(held)], *(_later(_first_rows, rows, total) for rows in finals[len(held) :][: len(lists)])]
-    return list(map(Tensor, outputs, body.kinds[1:]))[: len(node.outputs)]
+    return tensors_like(body.results[1:], outputs)[: len(node.outputs)]
 
 
 def _append(rows: Value, item: Value, count: Value) -> Value:
@@ -110,28 +135,43 @@ def _first_rows(rows: Value, count: Value) -> Value:
 def import_scan(
     node: OnnxNode, inputs: Sequence[Tensor | None], scope: Scope, import_graph: ImportGraph
 ) -> list[Tensor]:
-    if scope.opsets[""] < 9:
-        raise Unsupported("the batched Scan of opset 8 is not supported")
+    is_batched = scope.opsets[""] < 9
+    if is_batched and inputs[0]:
+        raise Unsupported("the sequence_lens of opset 8's Scan are not supported")
     given = list(filter(None, inputs))
-    body = _Subgraph(node.get("body"), [tensor.kind for tensor in given], scope, import_graph)
+    body = Subgraph(node, "body", given, scope, import_graph)
+    _require_tensors([*given, *body.results], "a Scan's inputs and outputs")
     state_count = len(given) - node.get("num_scan_inputs")
-    if not 0 <= state_count < len(given) or len(body.kinds) < state_count:
+    if not 0 <= state_count < len(given) or len(body.results) < state_count:
         raise Invalid("num_scan_inputs does not fit the inputs and outputs")
 
     def layout(side: str, count: int) -> list[tuple[int, int]]:
         axes, directions = (node.get(f"scan_{side}_{name}", [0] * count) for name in ("axes", "directions"))
+        if is_batched and side == "input":
+            directions = node.get("directions", directions)
         return [(axes[i], -1 if directions[i] else 1) for i in range(count)]
 
-    sides = layout("input", len(given) - state_count), layout("output", len(body.kinds) - state_count)
+    sides = layout("input", len(given) - state_count), layout("output", len(body.results) - state_count)
     values = [*(tensor.value for tensor in given), *body.captured]
     declared = [_like(value).type for value in body.graph.outputs]
-    results = defer("Scan", partial(_unroll_scan, body.graph, *sides), values, declared, node.name)
-    return list(map(Tensor, results, body.kinds))
+    lower = partial(_unroll_scan, body.graph, *sides)
+    results = defer(
+        "Scan", partial(_each_sample, lower, len(given)) if is_batched else lower, values, declared, node.name
+    )
+    return tensors_like(body.results, results)
+
+
+def _each_sample(scan: Callable[..., Sequence[Value]], batched: int, *inputs: Value) -> Results:
+    """In opset 8, the first `batched` inputs and all the outputs have a batch axis."""
+    with Blame("Scan"):
+        samples = zip(*(unstack(x, 0) for x in inputs[:batched]), strict=True)
+        results = [scan(*sample, *inputs[batched:]) for sample in samples]
+    return [_later(partial(_stack, 0), *parts) for parts in zip(*results, strict=True)]
 
 
 def _unroll_scan(
     body: Graph, reads: Sequence[tuple[int, int]], writes: Sequence[tuple[int, int]], *inputs: Value
-) -> Results:
+) -> list[Value]:
     """`reads` and `writes` give the axis and the direction of each scanned input and output."""
     count = len(body.outputs) - len(writes)
     states, captured, steps = inputs[:count], inputs[count + len(reads) :], []

@@ -18,11 +18,13 @@ from neurun.recipes.basic import convert
 from neurun_onnx.contrib import CONTRIB_OPERATORS, standard_nodes
 from neurun_onnx.control import CONTROL_OPERATORS
 from neurun_onnx.faults import Blame
-from neurun_onnx.nodes import OnnxNode, in_running_order, read_opsets
+from neurun_onnx.nodes import OnnxNode, in_running_order, read_functions, read_opsets
+from neurun_onnx.operators.random_numbers import RANDOM_OPERATORS
 from neurun_onnx.operators.table import find_lowering
 from neurun_onnx.qdq import integer_form
 from neurun_onnx.schemas import TYPE_ATTRIBUTES, find_schema
 from neurun_onnx.scopes import Origin, Scope, Tensor
+from neurun_onnx.seeding import Seeding
 from neurun_onnx.support import node_gaps
 from neurun_onnx.tensors import WORKING, Kind, read_tensor
 
@@ -36,14 +38,21 @@ _UNRANKED = {kind: TensorType(dtype, None) for kind, dtype in WORKING.items()}
 
 
 class Importer:
-    def __init__(self, path: Path | None, limits: Limits, functions: Iterable[FunctionProto] = ()) -> None:
+    def __init__(
+        self, path: Path | None, limits: Limits, functions: Iterable[FunctionProto] = (), seeding: Seeding | None = None
+    ) -> None:
+        """Whoever gives `seeding` must make its states those of the graph."""
         self._path, self._limits = path, limits
-        self._functions = {(function.domain, function.name): function for function in functions}
+        self._functions = read_functions(functions)
         self._count = 0
+        self._seeding = seeding
 
     def graph(self, proto: GraphProto, scope: Scope) -> list[Tensor]:
-        """The outputs of a graph whose inputs `scope` already defines."""
+        """The outputs of a graph whose inputs `scope` already defines. An initializer of one is only its default."""
+        fed = set(scope.tensors)
         for initializer in proto.initializer:
+            if initializer.name in fed:
+                continue
             with Blame(f"the constant {initializer.name!r}"):
                 scope.define(str(initializer.name), self._constant(initializer))
         self._nodes(proto.node, scope)
@@ -58,15 +67,15 @@ class Importer:
         self._limits.check("nesting", scope.depth, "the depth of subgraphs and functions")
         for node in in_running_order([OnnxNode.read(proto, scope.arguments) for proto in protos]):
             with Blame(f"node {node.name!r} ({node.label})"):
-                for part in standard_nodes(node) if node.label in CONTRIB_OPERATORS else (node,):
+                for part in standard_nodes(node, scope.operands(node)) if node.label in CONTRIB_OPERATORS else (node,):
                     for name, tensor in zip(part.outputs, self._results(part, scope), strict=True):
                         scope.define(name, tensor)
 
     def _results(self, node: OnnxNode, scope: Scope) -> Sequence[Tensor]:
         inputs = scope.operands(node)
-        if function := self._functions.get((node.domain, node.op_type)):
+        if function := self._functions.get(node.function_key):
             return self.call(function, node, inputs, scope)
-        opset = scope.opsets.get("", 0)
+        opset = node.opset or scope.opsets.get("", 0)
         # The survey of the model could not see attributes that a function call passes on, or definitions.
         if scope.depth and (gaps := list(node_gaps(node, opset))):
             raise Unsupported(f"neurun does not support {', '.join(gaps)}")
@@ -81,6 +90,10 @@ class Importer:
         given = [tensor and tensor.kind for tensor in inputs]
         kinds = schema.result_kinds(node, given)
         origin, values = Origin(node, inputs), [tensor and tensor.value for tensor in inputs]
+        if node.op_type in RANDOM_OPERATORS:
+            if self._seeding is None:
+                raise Unsupported("random numbers cannot be drawn here")
+            values.insert(0, self._seeding.key(node, scope))
         if integer := integer_form(origin, partial(self._bound, opset=opset, kinds=kinds)):
             lower, values = integer
         elif find_lowering(node.op_type, opset):
@@ -117,7 +130,9 @@ class Importer:
         self, function: FunctionProto, node: OnnxNode, inputs: Sequence[Tensor | None], caller: Scope
     ) -> list[Tensor]:
         arguments = {default.name: default for default in function.attribute_proto} | dict(node.attributes)
-        scope = Scope({**caller.opsets, **read_opsets(function.opset_import)}, arguments, caller.depth + 1)
+        scope = Scope(
+            {**caller.opsets, **read_opsets(function.opset_import)}, arguments, caller.depth + 1, caller=caller
+        )
         given = {str(name): tensor for name, tensor in zip(function.input, inputs, strict=False) if tensor}
         scope.tensors |= given
         scope.absent |= set(map(str, function.input)) - given.keys()

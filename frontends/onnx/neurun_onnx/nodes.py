@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, helper
 
 from neurun.errors import Invalid
 
 Opsets = Mapping[str, int]
+FunctionKey = tuple[str, str, str]
+"""A domain, a name and an overload."""
 
 
 @dataclass(frozen=True)
 class OnnxNode:
-    """An absent optional input or output has the name ""."""
+    """An absent optional input or output has the name "". `opset` replaces the model's, for a node that neurun made."""
 
     op_type: str
     inputs: Sequence[str]
@@ -24,6 +27,8 @@ class OnnxNode:
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
     domain: str = ""
     name: str = ""
+    overload: str = ""
+    opset: int | None = None
 
     @classmethod
     def read(cls, proto: NodeProto, arguments: Mapping[str, AttributeProto]) -> OnnxNode:
@@ -33,14 +38,19 @@ class OnnxNode:
             if not attribute.ref_attr_name:
                 attributes[str(attribute.name)] = attribute
             elif attribute.ref_attr_name in arguments:
-                attributes[str(attribute.name)] = arguments[attribute.ref_attr_name]
+                attributes[str(attribute.name)] = renamed = deepcopy(arguments[attribute.ref_attr_name])
+                renamed.name = attribute.name
         inputs, outputs = _names(proto.input), _names(proto.output)
         name = str(proto.name) or next(iter(outputs), "")
-        return cls(str(proto.op_type), inputs, outputs, attributes, _domain(proto.domain), name)
+        return cls(str(proto.op_type), inputs, outputs, attributes, _domain(proto.domain), name, str(proto.overload))
 
     @property
     def label(self) -> str:
         return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def function_key(self) -> FunctionKey:
+        return self.domain, self.op_type, self.overload
 
     @property
     def subgraphs(self) -> list[GraphProto]:
@@ -71,6 +81,10 @@ def _domain(domain: str) -> str:
 
 def read_opsets(imports: Sequence[OperatorSetIdProto]) -> Opsets:
     return {_domain(entry.domain): entry.version for entry in imports}
+
+
+def read_functions(functions: Iterable[FunctionProto]) -> dict[FunctionKey, FunctionProto]:
+    return {(_domain(function.domain), str(function.name), str(function.overload)): function for function in functions}
 
 
 def in_running_order(nodes: Sequence[OnnxNode]) -> Sequence[OnnxNode]:

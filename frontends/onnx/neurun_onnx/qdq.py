@@ -105,7 +105,8 @@ def _operands(origin: Origin) -> list[Integers] | None:
         if not factors or len(origin.inputs) < 3:
             return factors
         bias = _integers(origin.inputs[2])
-        fits = bias and _is_bias(bias, *factors) and bias.shape == factors[1].shape[_channel_axis(origin.node) :][:1]
+        channels = factors[1].shape[_channel_axis(origin.node) :][:1]
+        fits = bias and channels and bias.shape == channels and _is_bias(bias, *factors)
         return [*factors, Integers(bias.value, ElementType("int32"))] if bias and fits else None
     if op_type not in _REQUANTIZING and op_type not in _SELECTING:
         return None
@@ -165,6 +166,8 @@ def _element(origin: Origin, kind: Kind) -> ElementType | None:
     node, (source, *parameters) = origin
     given = [tensor.value for tensor in parameters if tensor]
     if any(value.data is None for value in given) or node.get("block_size") or WORKING[kind].kind == "f":
+        return None
+    if node.get("precision") == TensorProto.DOUBLE:
         return None
     scale, *zero_point = (value.known() for value in given)
     axis = node.get("axis", 1)

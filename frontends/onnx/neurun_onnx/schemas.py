@@ -21,8 +21,11 @@ NEWEST_OPSET = min(29, defs.onnx_opset_version())
 TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 # The result's type, where neither an input of the same type nor an attribute gives it: a type, or an input's.
-_DEFAULT_KINDS = {"QuantizeLinear": TensorProto.UINT8}
-_DEFAULT_SOURCES = {"DequantizeLinear": 1, "EyeLike": 0, "LinearAttention": 0}
+_DEFAULT_KINDS = {"Multinomial": TensorProto.INT32, "QuantizeLinear": TensorProto.UINT8}
+_DEFAULT_SOURCES = {
+    "Bernoulli": 0, "DequantizeLinear": 1, "EyeLike": 0, "LinearAttention": 0, "RandomNormalLike": 0,
+    "RandomUniformLike": 0,
+}  # fmt: skip
 
 _KINDS_BY_TYPE = {f"tensor({name.lower()})": kind for name, kind in KINDS.items()}
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnx import AttributeProto, ValueInfoProto
@@ -10,7 +11,7 @@ from onnx import AttributeProto, ValueInfoProto
 from neurun import Value, placeholder
 from neurun.errors import Invalid
 from neurun_onnx.nodes import OnnxNode, Opsets
-from neurun_onnx.tensors import WORKING, Kind
+from neurun_onnx.tensors import Kind
 
 
 class Origin(NamedTuple):
@@ -19,37 +20,63 @@ class Origin(NamedTuple):
 
 
 class Tensor(NamedTuple):
-    """`value` has the working dtype of `kind`."""
+    """What a name stands for. `value` has the working dtype of `kind`.
+
+    A sequence is two values: the elements of all its items in one vector, and the items' `shapes`. An optional has
+    a bool more, `present`. So control flow carries both as it does any tensors.
+    """
 
     value: Value
     kind: Kind
     origin: Origin | None = None
+    shapes: Value | None = None
+    present: Value | None = None
 
-    @classmethod
-    def fed(cls, kind: Kind) -> Tensor:
-        """An input of a subgraph."""
-        return cls(placeholder(None, None, WORKING[kind]), kind)
+    @property
+    def values(self) -> list[Value]:
+        return [value for value in (self.value, self.shapes, self.present) if value]
+
+    def holding(self, values: Iterator[Value]) -> Tensor:
+        """One of the same type, which takes as many of `values` as it needs."""
+        return Tensor(next(values), self.kind, None, self.shapes and next(values), self.present and next(values))
+
+    def fed(self) -> Tensor:
+        """One of the same type that is an input of a subgraph."""
+        return self.holding(placeholder(None, None, value.dtype) for value in self.values)
 
 
+def values_of(tensors: Iterable[Tensor]) -> list[Value]:
+    return [value for tensor in tensors for value in tensor.values]
+
+
+def tensors_like(models: Iterable[Tensor], values: Iterable[Value]) -> list[Tensor]:
+    """The inverse of `values_of`."""
+    supply = iter(values)
+    return [model.holding(supply) for model in models]
+
+
+@dataclass(eq=False)
 class Scope:
-    """`arguments` are the attributes of the enclosing function call. A subgraph sees the names of its `parent`."""
+    """The names of the model's graph, of a subgraph, which also sees those of its `parent`, or of a function's body."""
 
-    def __init__(
-        self,
-        opsets: Opsets,
-        arguments: Mapping[str, AttributeProto] | None = None,
-        depth: int = 0,
-        parent: Scope | None = None,
-    ) -> None:
-        self.opsets, self.arguments, self.depth, self._parent = opsets, arguments or {}, depth, parent
-        self.tensors: dict[str, Tensor] = {}
-        # The names that stand for an omitted optional input.
-        self.absent: set[str] = parent.absent if parent else {""}
-        # For each computed value of the parent that is read here, the placeholder that stands for it.
-        self.captured: dict[Value, Tensor] = {}
+    opsets: Opsets
+    # The attributes of the enclosing function call.
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    depth: int = 0
+    # The names that stand for an omitted optional input.
+    absent: set[str] = field(default_factory=lambda: {""})
+    # For a function's body, where it is called.
+    caller: Scope | None = None
+    # For a subgraph: the scope around it, the operator that holds it, and what that operator feeds it.
+    parent: Scope | None = None
+    owner: str = ""
+    inputs: Sequence[Tensor] = ()
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    # For each computed value of the parent that is read here, the placeholder that stands for it.
+    captured: dict[Value, Value] = field(default_factory=dict)
 
-    def inner(self) -> Scope:
-        return Scope(self.opsets, self.arguments, self.depth + 1, self)
+    def inner(self, owner: str, inputs: Sequence[Tensor]) -> Scope:
+        return Scope(self.opsets, self.arguments, self.depth + 1, self.absent, parent=self, owner=owner, inputs=inputs)
 
     def define(self, name: str, tensor: Tensor) -> None:
         if name and self.tensors.setdefault(name, tensor) is not tensor:
@@ -58,10 +85,15 @@ class Scope:
     def __getitem__(self, name: str) -> Tensor:
         if name in self.tensors:
             return self.tensors[name]
-        if self._parent is None:
+        if self.parent is None:
             raise Invalid(f"nothing defines the tensor {name!r}")
-        outer = self._parent[name]
-        return outer if outer.value.data is not None else self.captured.setdefault(outer.value, Tensor.fed(outer.kind))
+        return self.capture(self.parent[name])
+
+    def capture(self, outer: Tensor) -> Tensor:
+        """A tensor of the parent, as it is seen here."""
+        if all(value.data is not None for value in outer.values):
+            return outer
+        return outer.holding(self.captured.setdefault(v, placeholder(None, None, v.dtype)) for v in outer.values)
 
     def operands(self, node: OnnxNode) -> list[Tensor | None]:
         return [None if name in self.absent else self[name] for name in node.inputs]

@@ -10,7 +10,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 from neurun.errors import Unsupported
 from neurun_onnx.contrib import CONTRIB_OPERATORS
 from neurun_onnx.control import CONTROL_OPERATORS
-from neurun_onnx.nodes import OnnxNode, Opsets, read_opsets
+from neurun_onnx.nodes import FunctionKey, OnnxNode, Opsets, read_functions, read_opsets
 from neurun_onnx.operators.table import DEFINED, LOWERINGS, find_lowering
 from neurun_onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, TYPE_ATTRIBUTES
 from neurun_onnx.tensors import NATIVE, WORKING, kind_name
@@ -28,8 +28,8 @@ def require_support(model: ModelProto) -> None:
 class _Survey:
     def __init__(self, model: ModelProto) -> None:
         self._model = model
-        self._functions = {(function.domain, function.name): function for function in model.functions}
-        self._called: set[tuple[str, str]] = set()
+        self._functions = read_functions(model.functions)
+        self._called: set[FunctionKey] = set()
 
     def gaps(self) -> Iterator[str]:
         graph, opsets = self._model.graph, read_opsets(self._model.opset_import)
@@ -51,7 +51,7 @@ class _Survey:
     def _in_nodes(self, protos: Iterable[NodeProto], opsets: Opsets) -> Iterator[str]:
         for proto in protos:
             node = OnnxNode.read(proto, {})
-            key = (node.domain, node.op_type)
+            key = node.function_key
             if key not in self._functions:
                 yield from node_gaps(node, opsets.get("", NEWEST_OPSET))
             elif key not in self._called:

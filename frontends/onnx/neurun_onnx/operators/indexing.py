@@ -12,7 +12,7 @@ from neurun.recipes import selection, shapes
 from neurun.recipes.basic import binary, convert, reshape
 from neurun_onnx.operators.table import operator
 
-Reduction = Literal["none", "add", "mul", "min", "max"]
+Reduction = Literal["none", "add", "mul", "min", "max", "mean"]
 
 
 def positions_along(shape: tuple[int, ...], axis: int) -> Value:
@@ -62,8 +62,19 @@ def _addressable(x: Value, coordinates: Value) -> tuple[Value, Value]:
 
 @operator("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: Reduction = "none") -> Value:
+    if reduction == "mean":
+        return _scatter_mean(x, indices, updates)
     scatter = ops.ScatterND(combine="replace" if reduction == "none" else reduction, wrap=True)
     return reshape(scatter(*_addressable(x, indices), updates), x.shape)
+
+
+def _scatter_mean(x: Value, indices: Value, updates: Value) -> Value:
+    """The element itself counts among its updates. Integers are summed in 64 bits, and their mean rounded down."""
+    is_float = x.dtype.kind == "f"
+    terms = [convert(part, x.dtype if is_float else f"{x.dtype.kind}8") for part in (x, updates)]
+    ones = [shapes.full(part.shape, part.like(1)) for part in terms]
+    total, count = (scatter_nd(own, indices, added, reduction="add") for own, added in (terms, ones))
+    return binary("div" if is_float else "floor_div", total, count)
 
 
 @operator("ScatterElements", "Scatter")

@@ -11,7 +11,7 @@ from neurun import ElementType, Value, ops, quantized
 from neurun.errors import Unsupported
 from neurun.plugin import Results
 from neurun.recipes import shapes
-from neurun.recipes.basic import binary, reinterpret, reshape, transpose, unary
+from neurun.recipes.basic import binary, convert, reinterpret, reshape, transpose, unary
 from neurun_onnx.operators.table import ints, operator
 from neurun_onnx.operators.windows import (
     Geometry,
@@ -30,6 +30,9 @@ def _pool(kind: type[ops.Pool2D], x: Value, windows: Sequence[Window], output: E
     if len(windows) <= 2:
         op = kind(**image_parameters(windows), kernel=(1, *(window.taps for window in windows))[-2:], output=output)
         return from_image(op(to_image(x)), x.rank)
+    if x.quantization and kind is ops.AvgPool2D:
+        # The means of the planes must not be rounded.
+        return convert(_pool(kind, convert(x, "float32"), windows), output or x.element)
     batch, channels, depth, *rest = x.shape
     planes = _pool(kind, reshape(x, (batch, channels * depth, *rest)), windows[1:])
     columns = reshape(planes, (batch, channels, depth, math.prod(planes.shape[2:])))

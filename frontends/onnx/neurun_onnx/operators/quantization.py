@@ -6,6 +6,7 @@ from functools import partial
 from typing import Unpack
 
 import numpy as np
+from onnx import TensorProto
 
 from neurun import ElementType, Quantization, Value, constant, ops, quantized
 from neurun.errors import Unsupported
@@ -48,10 +49,11 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
-    """The division is in float32, the most that `precision` can ask. `saturate` concerns 8-bit floats only."""
-    steps = convert(x, "float32") / _spread(convert(scale, "float32"), x, axis, block_size)
+    """The division is in at least float32. `saturate` concerns 8-bit floats only."""
+    dtype = "float64" if precision == TensorProto.DOUBLE else "float32"
+    steps = convert(x, dtype) / _spread(convert(scale, dtype), x, axis, block_size)
     if zero_point:
-        steps = unary("round", steps) + _spread(convert(zero_point, "float32"), x, axis, block_size)
+        steps = unary("round", steps) + _spread(convert(zero_point, dtype), x, axis, block_size)
     return _saturated(steps, native_dtype(result))
 
 

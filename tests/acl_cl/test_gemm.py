@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from neurun import ElementType, Quantization, ops
+from neurun import ElementType, Graph, Quantization, Session, ops
 from neurun.conformance import Case, Tolerance
 from neurun.conformance.cases import layers
 from neurun_acl_cl.codegen import dialect
@@ -11,7 +11,7 @@ from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels import gemm_head, products
 from neurun_acl_cl.kernels.ranking import best_tilings
 from neurun_acl_cl.kernels.tilings import Problem, Tiling
-from tests.acl_cl.support import check, launches_of, pretend
+from tests.acl_cl.support import check, launches_of, open_session, pretend
 
 TILINGS = {
     "direct": Tiling(rows=2, vectors=2, down=4, across=2, slices=1, unroll=2, staged=0),
@@ -93,6 +93,21 @@ def test_winograd(monkeypatch, draw, shape):
     y = layers.conv(draw, x, shape[3], (3, 3), clamp=ops.RELU) + x
     check(Case("winograd", y, tolerance=Tolerance(5e-5, 1e-5)))
     assert len(launches) == 3
+
+
+@pytest.mark.parametrize(("channels", "group_limit"), [(16, 256), (35, 16)])
+def test_winograd_keeps_an_outlier_to_the_windows_that_read_it(monkeypatch, draw, channels, group_limit):
+    pretend(monkeypatch, group_limit=group_limit)
+    monkeypatch.setattr(products, "winograd_pays", lambda *arguments: True)
+    launches, x = launches_of(monkeypatch), draw.input((2, 7, 9, channels))
+    graph = Graph([x], layers.conv(draw, x, 6, (3, 3)))
+    session, reference = open_session(graph), Session(graph, ["cpu"])
+    assert len(launches) == 3
+    for size, outlier in [(1, np.nan), (1, -np.inf), (1, -9999), (1, 1e9), (1, 3e38), (0, 1e9), (1e3, 1e9)]:
+        image = x.sample * np.float32(size)
+        image[0, 2, 4, -1] = image[1, 4:, 0, 0] = outlier
+        (got,), (wanted,) = session.run(image).values(), reference.run(image).values()
+        np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=5e-5 * max(size, 1))
 
 
 @pytest.mark.parametrize(("group_limit", "local_bytes"), [(1, 0), (32, 1024), (64, 16000), (256, 48000)])

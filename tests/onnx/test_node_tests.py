@@ -39,7 +39,9 @@ def test_none_that_is_accepted_is_wrong(cases, backends):
 
 
 def test_onnxs_runner_takes_the_adapter():
-    runner = onnx.backend.test.BackendTest(NeurunBackend, __name__).include("^test_(basic_conv|lstm|string_concat).*_cpu$")
+    runner = onnx.backend.test.BackendTest(NeurunBackend, __name__).include(
+        "^test_(basic_conv|lstm|string_concat).*_cpu$"
+    )
     result = runner.test_suite.run(unittest.TestResult())
     assert result.wasSuccessful()
     assert result.testsRun - len(result.skipped) >= 8

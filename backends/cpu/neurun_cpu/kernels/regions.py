@@ -26,11 +26,15 @@ def roi_align(op: ops.RoiAlign, node: Node, x: Array, boxes: Array, images: Arra
     result = np.empty(node.outputs[0].shape, x.dtype)
     for index, (image, spans) in enumerate(_regions(x, boxes, images)):
         rows, columns = map(_mean_weights, spans, op.size, op.samples, image.shape)
-        # Only the pixels that are read take part, so that a NaN elsewhere stays out.
-        used_rows, used_columns = rows.any(0), columns.any(0)
-        region = image[np.ix_(used_rows, used_columns)]
-        result[index] = columns[:, used_columns] @ np.tensordot(rows[:, used_rows], region, 1)
+        first, last = np.flatnonzero(columns.any(0))[[0, -1]]
+        by_rows = _weighted_sums(rows, image[:, first : last + 1])
+        result[index] = _weighted_sums(columns[:, first : last + 1], by_rows.swapaxes(0, 1)).swapaxes(0, 1)
     return result
+
+
+def _weighted_sums(weights: Array, lines: Array) -> Array:
+    """`weights` times `lines`. Only the lines that a sum weighs take part, so that a NaN in another stays out."""
+    return np.stack([np.tensordot(row[row != 0], lines[row != 0], 1) for row in weights])
 
 
 def _mean_weights(span: Array, bins: int, samples: int, extent: int) -> Array:

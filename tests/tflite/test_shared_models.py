@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import neurun
-from neurun.inputs import read_inputs
+from neurun.inputs import Preprocessing, read_inputs
 from tests.environment import shared_files
 from tests.tflite import oracle
 from tests.tflite.building import pack, schema
@@ -25,7 +25,8 @@ def models(is_integer):
 def sample(info, shape, shared, generator):
     """A photo or a recording where the input takes one, and otherwise noise."""
     if len(shape) == 4 and shape[3] == 3:
-        (photo,) = read_inputs([shared / "models/inputs/grace_hopper.bmp"], [info]).values()
+        scaling = Preprocessing((127.5,), (127.5,)) if info.dtype.itemsize > 1 else None
+        (photo,) = read_inputs([shared / "models/inputs/grace_hopper.bmp"], [info], scaling).values()
         return np.ascontiguousarray(photo[:, : shape[1], : shape[2]])
     if len(shape) == 1 and shape[0] > 8000:
         return read_inputs([shared / "models/inputs/yes_16k.wav"], [info])[info.name]

@@ -13,6 +13,7 @@ from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.formulas.functions import UnaryFunction
 from neurun.ir.graph import Node
 from neurun.ir.value import Call, Value
+from neurun.passes.fusing import LARGEST_MOVED_ADDEND
 from neurun.passes.matching import either_way, is_real, scalar, scaled, shifted
 from neurun.recipes.basic import unary
 
@@ -79,7 +80,7 @@ def _polynomial(value: Value, x: Value, depth: int = 6) -> Sequence[float] | Non
     if value is x:
         return (0.0, 1.0)
     if (number := scalar(value)) is not None:
-        return (number,) if math.isfinite(number) else None
+        return (number,) if abs(number) <= LARGEST_MOVED_ADDEND else None
     match value.producer if depth else None:
         case Call(op=ops.Unary(function="square"), inputs=(base,)):
             return _combined("mul", (base, base), x, depth - 1)

@@ -70,10 +70,10 @@ def _requantized(
 def _scaled_sums(
     lower: Lower, op_type: str, elements: Sequence[ElementType], x: Value, w: Value, bias: Value | None = None
 ) -> Value:
-    sums = lower(*map(reinterpret, (x, w), elements), output=ElementType("int32"))
+    sums = lower(*map(reinterpret, (x, w), elements), output=ElementType("float32"))
     shape = (-1,) + (1,) * (sums.rank - 2 if op_type.startswith("Conv") else 0)
     scales = _sum_scales(*elements)
-    result = convert(sums, "float32") * (scales.reshape(shape) if scales.size > 1 else scales[0])
+    result = sums * (scales.reshape(shape) if scales.size > 1 else scales[0])
     if bias is None:
         return result
     return result + (reshape(bias, shape) if op_type.startswith("Conv") else bias)

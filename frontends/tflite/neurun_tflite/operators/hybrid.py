@@ -9,7 +9,7 @@ from neurun.recipes.basic import binary, convert, reshape, stored, unary
 from neurun.recipes.shapes import pad_axes
 
 _STEPS = quantized("int8", 1.0)
-_SUMS = ElementType("int32")
+_SUMS = ElementType("float32")
 # Keeps the reciprocal finite for a sample of zeros.
 _LEAST_RANGE = 1e-30
 _ALMOST_HALF = 0.5 - 2**-25
@@ -37,13 +37,13 @@ def hybrid_product(op: ops.Product, x: Value, weights: Value, bias: Value | None
     grid = _asymmetric_grid(x, axes) if is_asymmetric else _symmetric_grid(x, axes)
     summing = op.replace(clamp=None, output=_SUMS)
     if grid.zero_point is None:
-        sums = convert(summing(convert(_rounded(x * grid.inverse), _STEPS), weights), "float32")
+        sums = summing(convert(_rounded(x * grid.inverse), _STEPS), weights)
     else:
         if isinstance(op, ops.Windowed):
             # The product would pad with the step 0, which is not the real zero.
             left, right, top, bottom = op.explicit_padding(x.type, weights.type)
             x, summing = pad_axes(x, {1: (top, bottom), 2: (left, right)}), summing.replace(padding=Padding.valid())
-        sums = convert(summing(convert(_rounded(x * grid.inverse) + grid.zero_point, _STEPS), weights), "float32")
+        sums = summing(convert(_rounded(x * grid.inverse) + grid.zero_point, _STEPS), weights)
         taps = (0, 1, 2) if isinstance(op, ops.DepthwiseConv2D) else tuple(range(1, weights.rank))
         totals = ops.Reduce(function="sum", axes=taps)(convert(stored(weights), "float32"))
         sums = sums - grid.zero_point * totals

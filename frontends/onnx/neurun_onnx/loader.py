@@ -15,6 +15,7 @@ from neurun_onnx.faults import Blame
 from neurun_onnx.importing import Importer
 from neurun_onnx.nodes import read_opsets
 from neurun_onnx.scopes import Scope, Tensor, declared_shape
+from neurun_onnx.seeding import Seeding
 from neurun_onnx.support import require_support
 from neurun_onnx.tensors import WORKING, kind_name, native_dtype
 
@@ -37,9 +38,11 @@ def _import(model: ModelProto, file: ModelFile) -> Graph:
     scope = Scope(read_opsets(model.opset_import))
     constants = {tensor.name for tensor in model.graph.initializer}
     inputs = [_input(info, scope) for info in model.graph.input if info.name not in constants]
-    results = Importer(file.path, file.limits, model.functions).graph(model.graph, scope)
+    seeding = Seeding()
+    results = Importer(file.path, file.limits, model.functions, seeding).graph(model.graph, scope)
     outputs = {str(info.name): _output(info, result) for info, result in zip(model.graph.output, results, strict=True)}
-    return Graph(inputs, outputs, tensors={name: tensor.value for name, tensor in scope.tensors.items()})
+    tensors = {name: tensor.value for name, tensor in scope.tensors.items() if len(tensor.values) == 1}
+    return Graph(inputs, outputs, seeding.states, tensors=tensors)
 
 
 def _input(info: ValueInfoProto, scope: Scope) -> Value:

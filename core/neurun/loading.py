@@ -58,11 +58,16 @@ def read_model(model: str | os.PathLike[str] | bytes | bytearray | memoryview) -
 
 
 def _download(address: str) -> Path:
-    """Into the Hugging Face cache, with the weight files that the model names after itself."""
-    file = HubFile(address)
-    for name in set(re.findall(re.escape(file.path.name.encode()) + rb"[._]data(?:_\d+)?", file.path.read_bytes())):
-        file.fetch_beside(name.decode())
-    return file.path
+    """Into the Hugging Face cache, with the files that the model's loader says it needs."""
+    from neurun.registry import installed
+
+    remote = HubFile(address)
+    file = ModelFile(*read_model(remote.path))
+    for loader in installed().loaders.values():
+        if hasattr(loader, "side_files") and loader.recognises(file.data):
+            for name in sorted(loader.side_files(file)):
+                remote.fetch_beside(name)
+    return remote.path
 
 
 def loader_for(file: ModelFile, loaders: Sequence[Loader]) -> Loader:

@@ -1,14 +1,16 @@
 """`hf://` addresses, served from a Hugging Face cache made here."""
 
+import hashlib
+import os
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import numpy as np
 import pytest
 
 from neurun import NeurunError, Session, samples
 from neurun.errors import ModelError
-from neurun.loading import read_model
 from tests.environment import require_module
 
 
@@ -34,12 +36,44 @@ def test_a_session_and_a_command_take_an_address(cli):
     assert result.json["top"][0]["label"] == "seven"
 
 
-def test_the_weights_that_a_model_names_are_fetched_too(snapshot):
-    (snapshot / "big.onnx").write_bytes(b"location big.onnx_data")
-    with pytest.raises(NeurunError, match="cannot download"):
-        read_model("hf://owner/repo/int8/big.onnx")
-    (snapshot / "big.onnx_data").touch()
-    assert read_model("hf://owner/repo/int8/big.onnx")[1] == snapshot / "big.onnx"
+@pytest.fixture
+def adder(snapshot):
+    """Adds 1, an initializer, and then 2, a Constant. Each is in a file that is not named after the model."""
+    onnx = require_module("onnx")
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 17]>
+        adder (float[1] x) => (float[1] y) { b = Constant() s = Add(x, a) y = Add(s, b) }""")
+    a, b = (onnx.numpy_helper.from_array(np.float32([n]), name) for name, n in [("a", 1), ("b", 2)])
+    model.graph.initializer.append(a)
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("value", b))
+    apart = {"all_tensors_to_one_file": False, "size_threshold": 0, "convert_attribute": True}
+    onnx.save(model, snapshot / "adder.onnx", save_as_external_data=True, **apart)
+    return lambda: Session("hf://owner/repo/int8/adder.onnx", ["cpu"]).run(np.float32([4]))["y"].item()
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_the_weights_that_a_model_names_are_fetched_too(snapshot, adder, name):
+    assert adder() == 7
+    (snapshot / name).unlink()
+    with pytest.raises(ModelError, match=f"cannot download 'int8/{name}'"):
+        adder()
+
+
+@pytest.mark.parametrize("shared_names", [["adder.onnx", "a", "b"], ["a"], ["adder.onnx"]])
+def test_weights_are_found_in_the_store_that_repositories_share(snapshot, adder, tmp_path, shared_names):
+    def move(path, target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(os.path.relpath(path.rename(target), path.parent))
+        return target
+
+    for name in ("adder.onnx", "a", "b"):
+        digest = hashlib.sha256(name.encode()).hexdigest()
+        blob = move(snapshot / name, tmp_path / "models--owner--repo/blobs" / digest)
+        if name in shared_names:
+            move(blob, tmp_path / "blobs" / digest[:2] / digest)
+    assert adder() == 7
+    move((snapshot / "a").resolve(), tmp_path / "private")
+    with pytest.raises(ModelError, match="outside the model's folder"):
+        adder()
 
 
 @pytest.mark.usefixtures("snapshot")

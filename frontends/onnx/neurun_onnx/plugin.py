@@ -25,6 +25,13 @@ class OnnxLoader:
 
         return load(file)
 
+    def side_files(self, file: ModelFile) -> set[str]:
+        if b"location" not in file.data or find_spec("onnx") is None:
+            return set()
+        from neurun_onnx.external_data import locations
+
+        return locations(file.data)
+
 
 @hookimpl
 def neurun_loaders() -> list[Loader]:

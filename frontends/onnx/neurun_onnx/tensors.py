@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from neurun import Limits
 from neurun.errors import Invalid, ModelError, Unsupported
 from neurun.plugin import Array, DType
+from neurun_onnx.external_data import path_of
 
 Kind = int
 """A value of TensorProto.DataType."""
@@ -64,7 +65,7 @@ def _external_bytes(proto: TensorProto, model_path: Path | None) -> bytes:
     most = math.prod(proto.dims) * np.dtype(helper.tensor_dtype_to_np_dtype(proto.data_type)).itemsize
     offset, length = int(entries.get("offset", 0)), int(entries.get("length", most))
     try:
-        path = _beside(model_path, location)
+        path = path_of(location, model_path)
         if offset < 0 or not 0 <= length <= most or offset + length > path.stat().st_size:
             raise ModelError(f"{location!r} does not hold this tensor's {length} bytes at offset {offset}")
         with path.open("rb") as file:
@@ -72,14 +73,3 @@ def _external_bytes(proto: TensorProto, model_path: Path | None) -> bytes:
             return file.read(length)
     except (OSError, RuntimeError) as error:  # RuntimeError: a loop of links
         raise ModelError(f"cannot read the external data {location!r}: {error}") from None
-
-
-def _beside(model_path: Path, location: str) -> Path:
-    """A file in the model's folder. Where the model is a link, as in a download cache, so may its data be."""
-    path = (model_path.parent / location).resolve()
-    inside = path.is_relative_to(model_path.parent.resolve()) or path.parent == model_path.resolve().parent
-    if not inside or Path(location).is_absolute() or ".." in Path(location).parts:
-        raise ModelError(f"the external data {location!r} lies outside the model's folder", remedy="move it there")
-    if not path.is_file():
-        raise ModelError(f"the external data {location!r} is missing", remedy="keep that file beside the model")
-    return path

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,10 @@ class Handle(NamedTuple):
 
 
 Operand = Value | Handle
+
+
+def _variable_of(var_handle: Operator) -> str:
+    return "/".join(part for key in ("Container", "SharedName") if (part := var_handle.options[key]))
 
 
 class Importer:
@@ -87,9 +91,21 @@ class Importer:
         if initial is None:
             self.limits.check("tensor_bytes", abs(value.type.nbytes), f"the size in bytes of variable {name!r}")
             initial = np.full([abs(size) for size in value.shape], value.element.zero_point, value.dtype)
-        if not initial.shape == value.shape == update.shape:
+        if not initial.shape == value.shape == update.shape or name in self._reshaped_variables:
             value.type = TensorType(value.element, None)
         return State(value, update, initial)
+
+    @cached_property
+    def _reshaped_variables(self) -> set[str]:
+        """Signatures share variables, so a shape that one of them changes must be free in all."""
+        shapes: dict[str, set[tuple[int, ...]]] = {}
+        for subgraph in self.model.subgraphs if len(self.model.signatures) > 1 else ():
+            for operator in subgraph.operators:
+                match operator.name, operator.inputs:
+                    case "ASSIGN_VARIABLE", [int(handle), int(value)] if handle in subgraph.producers:
+                        name = _variable_of(subgraph.producers[handle])
+                        shapes.setdefault(name, set()).add(subgraph.tensors[value].signature)
+        return {name for name, seen in shapes.items() if len(seen) > 1 or -1 in next(iter(seen))}
 
     def called(self, index: int, arguments: Sequence[Operand], depth: int) -> Scope:
         """A subgraph imported for a caller at `depth`."""
@@ -207,8 +223,7 @@ class Scope:
         inputs = [self.operand(index) for index in operator.inputs if index is not None]
         match operator.name, inputs, operator.outputs:
             case "VAR_HANDLE", [], _:
-                parts = (operator.options[key] for key in ("Container", "SharedName"))
-                return [Handle("/".join(part for part in parts if part))]
+                return [Handle(_variable_of(operator))]
             case "READ_VARIABLE", [Handle(variable)], [output]:
                 return self._as_declared([self._read(variable, self._type(output))], operator)
             case "ASSIGN_VARIABLE", [Handle(variable), Value() as value], _:

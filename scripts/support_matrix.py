@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "support.md"
 BACKENDS = ("cpu", "acl_neon", "acl_cl")
@@ -16,24 +17,27 @@ INTRODUCTION = """\
 
 The `cpu` column lists the types of first input that the suite covers; `q` marks a quantized type. The other columns
 say on which of them a backend passes every case. A fraction counts the cases passed where it declines the rest, which
-then run on the next backend in a session's list. `graph` stands for the cases of several nodes.
+then run on the next backend in a session's list. `graph` stands for the cases of several nodes. "core" marks an
+operation that is never placed on the backend: the core resolves it, and hands on the nodes inside.
 """
 
-Tally = dict[str, tuple[int, int]]
+Result = dict[str, Any]
 
 
-def run(backend: str) -> dict[str, Tally]:
-    """By operation and dtype, the cases passed and all cases."""
+def run(backend: str) -> list[Result]:
     command = [sys.executable, "-m", "neurun", "conformance", "--backend", backend, "--bit-exact", "--json"]
-    cases = json.loads(subprocess.check_output(command))["cases"]
-    passed = Counter((case["operation"], case["dtype"]) for case in cases if case["status"] == "passed")
-    tallies: dict[str, Tally] = {}
-    for (operation, dtype), total in sorted(Counter((case["operation"], case["dtype"]) for case in cases).items()):
-        tallies.setdefault(operation, {})[dtype] = passed[operation, dtype], total
-    return tallies
+    results: list[Result] = json.loads(subprocess.check_output(command))["cases"]
+    return results
 
 
-def support(tally: Tally) -> str:
+def support(results: list[Result], operation: str) -> str:
+    """A case counts only if the backend itself was given the operation."""
+    own = [result for result in results if result["operation"] == operation]
+    passes = [result for result in own if result["status"] == "passed"]
+    counts = Counter(result["dtype"] for result in passes if operation in (*result["placed"], "graph"))
+    if passes and not counts:
+        return "core"
+    tally = {dtype: (counts[dtype], total) for dtype, total in sorted(Counter(r["dtype"] for r in own).items())}
     partial = [f"{dtype} ({passed}/{total})" for dtype, (passed, total) in tally.items() if 0 < passed < total]
     whole = [dtype for dtype, (passed, total) in tally.items() if passed == total]
     absent = [dtype for dtype, (passed, _) in tally.items() if not passed]
@@ -47,8 +51,10 @@ def support(tally: Tally) -> str:
 def main() -> None:
     reference, *others = map(run, BACKENDS)
     rows = [["Operation", *(f"`{backend}`" for backend in BACKENDS)], ["---"] * (1 + len(BACKENDS))]
-    for operation, tally in reference.items():
-        rows.append([operation, ", ".join(tally), *(support(backend[operation]) for backend in others)])
+    for operation in sorted({result["operation"] for result in reference}):
+        covered = ", ".join(sorted({result["dtype"] for result in reference if result["operation"] == operation}))
+        cpu = "core" if support(reference, operation) == "core" else covered
+        rows.append([operation, cpu, *(support(results, operation) for results in others)])
     PAGE.write_text(INTRODUCTION + "\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows))
 
 

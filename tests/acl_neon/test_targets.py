@@ -1,5 +1,6 @@
-"""Conformance on every target. The default one also runs the whole suite with the other backends."""
+"""Conformance on every target: the whole suite on the default one and on AVX2, and a sample on the others."""
 
+import json
 import platform
 
 import pytest
@@ -8,21 +9,24 @@ from neurun import Graph, NeurunError, Session, placeholder
 from neurun.conformance import Runner, Status, Subject, all_cases, select
 from neurun_acl_neon.targets import TARGETS, runnable_targets
 from tests.acl_neon.arm import ArmPython
+from tests.conformance.declines import pinned
 
 HOT = ["Conv2D", "DepthwiseConv2D", "TransposeConv", "FullyConnected", "MatMul", "graph"]
 
 
-@pytest.mark.parametrize("target", [target.name for target in runnable_targets()[1:]])
-def test_conformance_on_the_other_targets_of_this_machine(target):
-    cases = (
-        all_cases()
-        if target == "avx2"
-        else [*select(all_cases(), sample=300), *select(all_cases(), operations=HOT, sample=100)]
-    )
+def sample(anywhere, hot):
+    cases = all_cases()
+    free = select(cases, names=["*/qint8/free_sizes/three_by_three", "*/float32/free_sizes/depthwise"])
+    return list(dict.fromkeys([*select(cases, sample=anywhere), *select(cases, operations=HOT, sample=hot), *free]))
+
+
+@pytest.mark.parametrize("target", [target.name for target in runnable_targets()])
+def test_conformance_on_the_targets_of_this_machine(target):
+    cases = all_cases() if target in ("avx2", runnable_targets()[0].name) else sample(300, 100)
     with Runner(Subject("acl_neon", {"target": target}, threads=2, bit_exact=True)) as runner:
         results = [runner.judge(case) for case in cases]
     assert [result for result in results if result.failed] == []
-    assert sum(result.status is Status.PASSED for result in results) > len(results) / 2
+    assert {result.name for result in results if result.status is Status.DECLINED} <= pinned(target, cases)
 
 
 @pytest.fixture(scope="module")
@@ -38,13 +42,13 @@ def test_conformance_on_arm_under_qemu(arm, cpu, target):
         arm.run(cpu, "-c", "from neurun_acl_neon.targets import *; print(choose_target(None).name)").stdout
         == f"{target}\n"
     )
-    names = {case.name for case in [*select(all_cases(), sample=110), *select(all_cases(), operations=HOT, sample=50)]}
-    filters = [argument for name in names for argument in ("--case", name)]
-    run = arm.run(
-        cpu, "-m", "neurun", "conformance", "-b", "acl_neon", "--bit-exact", "--in-process", "--threads", "2", *filters
-    )
+    cases = sample(110, 50)
+    filters = [argument for case in cases for argument in ("--case", case.name)]
+    options = ["--bit-exact", "--in-process", "--threads", "2", "--json"]
+    run = arm.run(cpu, "-m", "neurun", "conformance", "-b", "acl_neon", *options, *filters)
     assert run.returncode == 0, run.stdout + run.stderr
-    assert int(run.stdout.splitlines()[-1].split()[0]) > len(names) / 2
+    declined = {case["name"] for case in json.loads(run.stdout)["cases"] if case["status"] == "declined"}
+    assert declined <= pinned(target, cases)
 
 
 def test_a_target_that_the_processor_lacks_is_refused():

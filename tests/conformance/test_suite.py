@@ -1,13 +1,17 @@
+import dataclasses
 import inspect
 import itertools
 import pickle
+import runpy
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
 import pytest
 
 from neurun import ops
-from neurun.conformance import Draw, Tolerance, all_cases, select
+from neurun.conformance import Draw, Subject, Tolerance, all_cases, select
 from neurun.errors import Invalid
 from neurun.formulas.functions import BINARY, UNARY
 from neurun.plugin import Operation
@@ -97,3 +101,15 @@ def test_tolerance(got, wanted, tolerance, message):
 def test_the_generated_pages_have_every_operation(script, page, mention):
     text = (ROOT / "docs" / page).read_text()
     assert not [kind for kind in OPERATIONS if mention.format(kind.__name__) not in text], f"run scripts/{script}"
+
+
+def test_the_support_matrix_credits_a_backend_only_with_what_it_was_given():
+    support = runpy.run_path(ROOT / "scripts" / "support_matrix.py")["support"]
+    results = [dataclasses.asdict(Subject("cpu").judge(case)) for case in select(CASES, operations=["If", "Clamp"])]
+    assert {result["status"] for result in results} == {"passed"}
+    assert (support(results, "If"), support(results, "Clamp")) == ("core", "all")
+
+
+def test_the_suite_is_importable_without_the_modules_of_unix():
+    program = "import os, sys; del os.fork; sys.modules.update(fcntl=None, resource=None); import neurun.conformance"
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike
 
 from neurun import ops
 from neurun.conformance.data import Draw, Input, kind_of
+from neurun.conformance.formulas import formulas_backend
 from neurun.conformance.guards import Side
-from neurun.conformance.results import Wrong
-from neurun.conformance.subject import Subject, reference_session
+from neurun.conformance.results import Inexact, Wrong
+from neurun.conformance.sessions import Backends, reference_session
+from neurun.conformance.subject import Subject
 from neurun.conformance.tolerances import EXACT, Tolerance, tolerance_for
 from neurun.errors import InputError, NeurunError
 from neurun.ir.graph import Graph
@@ -31,6 +33,9 @@ class Case:
 
     With `raises`, the run must end in that error instead.
     """
+
+    slow = False
+    """Whether it would take an emulator minutes. A sample takes such cases last."""
 
     def __init__(
         self,
@@ -81,7 +86,7 @@ class Case:
                 session.run(self.inputs)
                 raise Wrong(f"the run should have raised {self.raises.__name__}")
             return None
-        wanted = self.expected or self._outputs(reference_session(self.graph))
+        wanted = self.expected or self._outputs(self._reference(self.inputs))
         # Guarded first, so that a stray write ends this case and cannot damage a later one.
         for side in (*subject.guardable_sides(), None):
             with subject.guarding(side):
@@ -94,7 +99,10 @@ class Case:
         for name, before, after in zip(self.graph.output_names, first, second, strict=True):
             if mismatch := EXACT.mismatch(after, before):
                 raise Wrong(f"{name} changed on a second run: {mismatch}")
-        return self._bit_exact(first, wanted)
+        return self._bit_exact(subject, self.inputs, first, wanted)
+
+    def _reference(self, inputs: Sequence[Array], first: Backends = ()) -> Session:
+        return reference_session(self.graph, first)
 
     def _outputs(self, session: Session) -> list[Array]:
         return list(session.run(self.inputs).values())
@@ -104,10 +112,21 @@ class Case:
             if mismatch := (self.tolerance or tolerance_for(self.graph, value)).mismatch(actual, ideal):
                 raise Wrong(f"{name}: {mismatch}")
 
-    def _bit_exact(self, got: Sequence[Array], wanted: Sequence[Array]) -> bool | None:
-        integers = [np.array_equal(a, b) for a, b in zip(got, wanted, strict=True) if b.dtype.kind in "iub"]
+    def _bit_exact(
+        self, subject: Subject, inputs: Sequence[Array], got: Sequence[Array], wanted: Sequence[Array]
+    ) -> bool | None:
+        """Whether the integer results are those of the backend's own formulas, or of `cpu` where it has none."""
         has_floats_inside = any(x.producer and x.dtype.kind == "f" for n in self.graph.nodes for x in n.inputs)
-        return all(integers) if integers and not has_floats_inside else None
+        if has_floats_inside or not any(array.dtype.kind in "iub" for array in wanted):
+            return None
+        if subject.formulas:
+            wanted = list(self._reference(inputs, [formulas_backend(subject.formulas)]).run(inputs).values())
+        for name, actual, ideal in zip(self.graph.output_names, got, wanted, strict=True):
+            if ideal.dtype.kind in "iub" and (mismatch := EXACT.mismatch(actual, ideal)):
+                if subject.bit_exact:
+                    raise Inexact(f"{name} is within tolerance, but not bit-exact with {subject.standard}: {mismatch}")
+                return False
+        return True
 
 
 def _described(value: Value) -> str:

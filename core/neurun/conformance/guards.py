@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import sys
 from enum import Enum
 
 import numpy as np
@@ -24,6 +25,9 @@ class Side(Enum):
 
 
 def guarded_copy(array: Array, side: Side) -> Array:
+    """On Windows, which has no `mprotect`, a plain copy."""
+    if sys.platform == "win32":
+        return array.copy()
     room = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     block = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD_BYTES, flags=mmap.MAP_PRIVATE), np.uint8)
     mprotect = ctypes.CDLL(None, use_errno=True).mprotect
@@ -34,3 +38,8 @@ def guarded_copy(array: Array, side: Side) -> Array:
     copy: Array = np.ndarray(array.shape, array.dtype, block, start)
     copy[...] = array
     return copy
+
+
+def rubbish_like(array: Array) -> Array:
+    """A number far from any result, so that an element left unwritten, or added to, shows."""
+    return np.full_like(array, 12345.0 if array.dtype.kind in "fc" else 85)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import multiprocessing
 import os
-import resource
 import signal
 import sys
 import time
@@ -91,8 +90,12 @@ def _serve(subject: Subject, connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     logging.getLogger("neurun").setLevel(logging.ERROR)
-    # A backend may crash on a thousand cases, or start processes of its own, which a daemon may not.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform != "win32":
+        import resource
+
+        # A backend may crash on a thousand cases, and each would leave a core file.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # A backend may start processes of its own, which a daemon may not.
     multiprocessing.current_process().daemon = False
     try:
         subject.require_available()

@@ -43,8 +43,14 @@ class Wrong(Exception):
     """The backend gave a wrong result or broke its contract."""
 
 
+class Inexact(Wrong):
+    """Integer results are within tolerance, but had to be bit-exact."""
+
+
 @dataclass(frozen=True)
 class Result:
+    """`placed` has the operations of the nodes that the backend was given in a check that it passed."""
+
     name: str
     operation: str
     dtype: str
@@ -52,6 +58,7 @@ class Result:
     detail: str = ""
     bit_exact: bool | None = None
     seconds: float = 0.0
+    placed: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:

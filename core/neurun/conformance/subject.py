@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import copy
 import time
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
-from neurun.backend import Backend
-from neurun.compiler.pipeline import REFERENCE_BACKEND
+from neurun.backend import Backend, Declined
+from neurun.conformance.formulas import Formula
 from neurun.conformance.guards import Side
-from neurun.conformance.results import Check, Result, Status, Wrong
-from neurun.conformance.watching import Watch, watched
+from neurun.conformance.results import Check, Inexact, Result, Status, Wrong
+from neurun.conformance.sessions import REFERENCE_BACKEND, backend_arguments
+from neurun.conformance.watching import Watch
+from neurun.conformance.watching import watched as watched_backend
 from neurun.errors import BackendError, Unsupported
-from neurun.ir.graph import Graph
+from neurun.ir.graph import Graph, Node
+from neurun.plugin import UnsupportedNodes, open_backend
 from neurun.registry import installed
 from neurun.runtime.session import Session
 
 _TRACEBACK_FRAMES = 4
-
-
-def reference_session(graph: Graph) -> Session:
-    return Session(graph, [REFERENCE_BACKEND], 1, optimize=False)
 
 
 class Subject:
@@ -40,19 +38,31 @@ class Subject:
         self.backend = installed().backend(backend) if isinstance(backend, str) else backend
         self.name = self.backend.name
         self.options, self.threads, self.bit_exact = dict(options or {}), threads, bit_exact
+        self.formulas: Sequence[Formula] = getattr(self.backend, "formulas", ())
         self._watch = Watch()
-        self._sessions = ExitStack()
+        self._sessions: list[Session] = []
 
-    def session_arguments(self) -> dict[str, Any]:
-        """Keyword arguments for a Session on this backend alone, with its steps watched."""
-        registry = copy.copy(installed())
-        registry.backends = registry.backends | {self.name: watched(self.backend, self._watch)}
-        options = {self.name: self.options}
-        return {"backends": [self.name], "threads": self.threads, "options": options, "registry": registry}
+    @property
+    def standard(self) -> str:
+        """What its integer results should equal, for messages."""
+        return "its own formulas" if self.formulas else REFERENCE_BACKEND
 
-    def session(self, graph: Graph, *, optimize: bool = False) -> Session:
+    def session_arguments(self, *, watched: bool = True) -> dict[str, Any]:
+        """Keyword arguments for a Session on this backend alone. `watched` holds each step to the contract."""
+        backend = watched_backend(self.backend, self._watch) if watched else self.backend
+        return {"threads": self.threads, "options": {self.name: self.options}, **backend_arguments([backend])}
+
+    def session(self, graph: Graph, *, optimize: bool = False, watched: bool = True) -> Session:
         """It lasts until the check ends."""
-        return self._sessions.enter_context(Session(graph, optimize=optimize, **self.session_arguments()))
+        self._sessions.append(Session(graph, optimize=optimize, **self.session_arguments(watched=watched)))
+        return self._sessions[-1]
+
+    @contextmanager
+    def asking(self) -> Iterator[Callable[[Node], bool]]:
+        """Gives a function that tells whether the backend accepts a node. Nothing is compiled."""
+        registry = backend_arguments([self.backend])["registry"]
+        with closing(open_backend(self.name, self.options, self.threads, registry)) as backend:
+            yield lambda node: not isinstance(backend.claim(node), Declined)
 
     def require_available(self) -> None:
         """Raise if the backend refuses its options or cannot run here, which would otherwise fail every check."""
@@ -74,19 +84,30 @@ class Subject:
     def judge(self, check: Check) -> Result:
         """Run a check in this process."""
         self._watch.declined = False
-        status, detail, exact = Status.PASSED, "", None
+        status, detail, exact, placed = Status.PASSED, "", None, set[str]()
         start = time.perf_counter()
         try:
-            with self._sessions:
+            with self._closing_sessions():
                 exact = check.run(self)
+                placed = {placement.node.op.kind for session in self._sessions for placement in session.placement}
             if exact is False and self.bit_exact:
-                raise Wrong("integer results are within tolerance, but not bit-exact")
+                raise Inexact("integer results are within tolerance, but not bit-exact")
         except Exception as error:
-            if isinstance(error, Unsupported) and self._watch.declined:
+            if isinstance(error, UnsupportedNodes) or (isinstance(error, Unsupported) and self._watch.declined):
                 status, detail = Status.DECLINED, str(error)
             else:
                 status, detail = Status.WRONG, f"{_explained(error)}\n{check!r}"
-        return Result(check.name, check.operation, check.dtype, status, detail, exact, time.perf_counter() - start)
+                exact = False if isinstance(error, Inexact) else None
+        seconds = time.perf_counter() - start
+        return Result(check.name, check.operation, check.dtype, status, detail, exact, seconds, tuple(sorted(placed)))
+
+    @contextmanager
+    def _closing_sessions(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            while self._sessions:
+                self._sessions.pop().close()
 
 
 def _explained(error: BaseException) -> str:

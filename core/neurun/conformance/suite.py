@@ -37,7 +37,8 @@ def select(
 ) -> list[C]:
     """Each filter is a list of shell patterns, each of which must match something. An empty list lets all through.
 
-    `sample` keeps that many, always the same ones, spread evenly over the pairs of operation and dtype.
+    `sample` keeps that many, always the same ones, spread evenly over the pairs of operation and dtype. It is meant
+    for emulators, so it takes slow cases last.
     """
     for what, patterns, known in (
         ("operation", operations, {check.operation for check in checks}),
@@ -56,11 +57,15 @@ def select(
         return chosen
     seen: Counter[tuple[str, str]] = Counter()
     turns = {}
-    for check in sorted(chosen, key=lambda check: zlib.crc32(check.name.encode())):
-        turns[check.name] = seen[check.operation, check.dtype]
+    for check in sorted(chosen, key=lambda check: (_is_slow(check), zlib.crc32(check.name.encode()))):
+        turns[check.name] = _is_slow(check), seen[check.operation, check.dtype]
         seen[check.operation, check.dtype] += 1
     kept = set(sorted(turns, key=turns.__getitem__)[:sample])
     return [check for check in chosen if check.name in kept]
+
+
+def _is_slow(check: Check) -> bool:
+    return isinstance(check, Case) and check.slow
 
 
 def _matches(text: str, patterns: Sequence[str]) -> bool:

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from neurun.backend import HOST, Backend, BackendOptions, Buffers, Declined, DirectStep, Memory, Stage, Step
-from neurun.conformance.guards import Side, guarded_copy
+from neurun.conformance.guards import Side, guarded_copy, rubbish_like
 from neurun.conformance.results import Wrong
 from neurun.ir.graph import Graph, Node
-from neurun.ir.types import Array
 from neurun.ir.value import Value
 
 
@@ -67,7 +66,7 @@ class _WatchedStage:
 
         def watched_step() -> None:
             for value in self.outputs:
-                self.memory.upload(_rubbish(value), buffers[value])
+                self.memory.upload(rubbish_like(np.empty(value.shape, value.dtype)), buffers[value])
             before = [self._contents(value, buffers) for value in self.inputs]
             used = self._run(step, buffers)
             for position, (value, original) in enumerate(zip(self.inputs, before, strict=True)):
@@ -95,8 +94,3 @@ class _WatchedStage:
         array = np.empty(value.shape, value.dtype)
         self.memory.download(buffers[value], array)
         return array.tobytes()
-
-
-def _rubbish(value: Value) -> Array:
-    """A number far from any result, so that an element left unwritten, or added to, shows."""
-    return np.full(value.shape, 12345.0 if value.dtype.kind in "fc" else 85, value.dtype)

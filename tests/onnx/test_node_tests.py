@@ -1,5 +1,6 @@
 """ONNX's own node tests, through the `onnx.backend` adapter."""
 
+import re
 import unittest
 
 import onnx.backend.test
@@ -8,6 +9,7 @@ import pytest
 from benchmarks.onnx_nodes import check, node_tests, on_neurun, tally
 from neurun_onnx.backend import NeurunBackend
 from neurun_onnx.operators.random_numbers import RANDOM_OPERATORS
+from neurun_onnx.sequences import SEQUENCE_OPERATORS
 from neurun_onnx.support import OPERATORS
 from tests.environment import ROOT
 
@@ -20,6 +22,13 @@ IMPRECISE = {
     "test_dft_inverse": {"atol": 1e-6},
     "test_dft_inverse_opset19": {"atol": 1e-6},
 }
+# ONNX Runtime's own, and those whose node tests all take or give sequences.
+TESTED_ELSEWHERE = {"SimplifiedLayerNormalization", "Optional", *SEQUENCE_OPERATORS, "SequenceMap"} - {
+    "OptionalGetElement", "OptionalHasElement",
+}  # fmt: skip
+OUT_OF_SCOPE = re.compile(r"training|ImageDecoder|ai\.onnx\.ml|sequence_type|optional_type|elem_type: (8|1[6-9]|2\d)\b")
+# ONNX Runtime fails it, and the standard's text does not say which of the two is right.
+AMBIGUOUS = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +43,10 @@ def test_none_that_is_accepted_is_wrong(cases, backends):
     assert [case.name for case in result.differing if case.name not in IMPRECISE] == []
     for case in result.differing:
         check(on_neurun(backends), case, **IMPRECISE[case.name])
-    assert len(result.passed) >= 1850
-    assert result.operators == {name for name in OPERATORS if "." not in name} - RANDOM_OPERATORS
+    assert len(result.passed) >= 1930
+    untested = {name for name in OPERATORS if "." not in name} - result.operators
+    assert untested == {*RANDOM_OPERATORS, *TESTED_ELSEWHERE}
+    assert [case.name for case in result.refused if not OUT_OF_SCOPE.search(f"{case.name} {case.model}")] == [AMBIGUOUS]
 
 
 def test_onnxs_runner_takes_the_adapter():

@@ -74,7 +74,9 @@ def test_what_onnx_runtimes_quantizer_writes(tmp_path, form, per_channel):
         np.testing.assert_allclose(session.run(sample)["y"], wanted, atol=0.02 * np.abs(wanted).max())
     assert [node.inputs[0].dtype.itemsize for node in products(session)] == [1] * 4
     if form == "QDQ":
-        inner = [placed.node.outputs[0].dtype for placed in session.placement if placed.node.inputs[0].quantization]
+        # A product that nothing requantizes gives its integer sums as float32; no other node may dequantize early.
+        nodes = [placed.node for placed in session.placement if placed.node.inputs[0].quantization]
+        inner = [None if isinstance(node.op, neurun.ops.Product) else node.outputs[0].dtype for node in nodes]
         assert np.float32 not in inner[:-1]
 
 

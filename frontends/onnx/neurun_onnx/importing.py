@@ -12,19 +12,21 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
 
 from neurun import Limits, TensorType, Value, constant
-from neurun.errors import Unsupported
+from neurun.errors import Invalid, Unsupported
 from neurun.plugin import Results, defer
 from neurun.recipes.basic import convert
 from neurun_onnx.contrib import CONTRIB_OPERATORS, standard_nodes
+from neurun_onnx.contrib_schemas import find_contrib_schema
 from neurun_onnx.control import CONTROL_OPERATORS
 from neurun_onnx.faults import Blame
-from neurun_onnx.nodes import OnnxNode, in_running_order, read_functions, read_opsets
+from neurun_onnx.nodes import OnnxNode, Opsets, in_running_order, read_functions, read_opsets
 from neurun_onnx.operators.random_numbers import RANDOM_OPERATORS
-from neurun_onnx.operators.table import find_lowering
+from neurun_onnx.operators.table import CONTRIB_OUTPUTS, OFFERED, find_lowering
 from neurun_onnx.qdq import integer_form
 from neurun_onnx.schemas import TYPE_ATTRIBUTES, find_schema
 from neurun_onnx.scopes import Origin, Scope, Tensor
 from neurun_onnx.seeding import Seeding
+from neurun_onnx.sequences import SEQUENCE_OPERATORS, import_map
 from neurun_onnx.support import node_gaps
 from neurun_onnx.tensors import WORKING, Kind, read_tensor
 
@@ -34,6 +36,7 @@ _LISTED_CONSTANTS = {
     "value_int": TensorProto.INT64,
     "value_ints": TensorProto.INT64,
 }
+_WITH_SUBGRAPHS = CONTROL_OPERATORS | {"SequenceMap": import_map}
 _UNRANKED = {kind: TensorType(dtype, None) for kind, dtype in WORKING.items()}
 
 
@@ -56,7 +59,10 @@ class Importer:
             with Blame(f"the constant {initializer.name!r}"):
                 scope.define(str(initializer.name), self._constant(initializer))
         self._nodes(proto.node, scope)
-        return [scope[str(output.name)] for output in proto.output]
+        results = [scope[str(output.name)] for output in proto.output]
+        if not scope.depth and any(len(tensor.values) > 1 for tensor in results):
+            raise Unsupported("a sequence or an optional cannot be an output of the model")
+        return results
 
     def _constant(self, proto: TensorProto) -> Tensor:
         return Tensor(constant(read_tensor(proto, self._path, self._limits)), proto.data_type)
@@ -75,46 +81,53 @@ class Importer:
         inputs = scope.operands(node)
         if function := self._functions.get(node.function_key):
             return self.call(function, node, inputs, scope)
-        opset = node.opset or scope.opsets.get("", 0)
+        opset = node.opset or scope.opsets.get(node.domain, 1 if node.domain else 0)
         # The survey of the model could not see attributes that a function call passes on, or definitions.
         if scope.depth and (gaps := list(node_gaps(node, opset))):
             raise Unsupported(f"neurun does not support {', '.join(gaps)}")
-        schema = find_schema(node.op_type, opset)
+        schema = find_contrib_schema(node.label) if node.label in CONTRIB_OUTPUTS else find_schema(node.label, opset)
         schema.check(node, inputs)
-        if node.op_type == "Constant":
+        if node.label == "Constant":
             return [self._constant_node(node)]
-        if node.op_type == "Identity":
+        if node.label == "Identity":
             return list(filter(None, inputs))
-        if node.op_type in CONTROL_OPERATORS:
-            return CONTROL_OPERATORS[node.op_type](node, inputs, scope, self.graph)
+        if node.label in SEQUENCE_OPERATORS:
+            return [SEQUENCE_OPERATORS[node.label](node, inputs)]
+        if node.label in _WITH_SUBGRAPHS:
+            return _WITH_SUBGRAPHS[node.label](node, inputs, scope, self.graph)
+        if any(tensor and len(tensor.values) > 1 for tensor in inputs):
+            raise Invalid("it takes tensors, not sequences or optionals")
         given = [tensor and tensor.kind for tensor in inputs]
         kinds = schema.result_kinds(node, given)
         origin, values = Origin(node, inputs), [tensor and tensor.value for tensor in inputs]
-        if node.op_type in RANDOM_OPERATORS:
+        if node.label in RANDOM_OPERATORS:
             if self._seeding is None:
                 raise Unsupported("random numbers cannot be drawn here")
             values.insert(0, self._seeding.key(node, scope))
         if integer := integer_form(origin, partial(self._bound, opset=opset, kinds=kinds)):
             lower, values = integer
-        elif find_lowering(node.op_type, opset):
-            lower = self._bound(node, opset, kinds)
+        elif find_lowering(node.label, opset):
+            lower = self._bound(node, opset, kinds, given)
+
         else:
             # A copy, since any part of the parsed model would keep all of it in memory.
-            lower = partial(_expand, deepcopy(node), given, opset, self._limits)
+            lower = partial(_expand, deepcopy(node), given, {**scope.opsets, node.domain: opset}, self._limits)
         declared = [_UNRANKED[kind] for kind in kinds]
         results = defer(node.label, partial(_lower, node.label, lower, declared), values, declared, node.name)
         return [Tensor(value, kind, origin) for value, kind in zip(results, kinds, strict=True)]
 
-    def _bound(self, node: OnnxNode, opset: int, kinds: Sequence[Kind]) -> Callable[..., Results]:
+    def _bound(
+        self, node: OnnxNode, opset: int, kinds: Sequence[Kind], given: Sequence[Kind | None] = ()
+    ) -> Callable[..., Results]:
         """The operator's lowering, with its attributes filled in."""
-        lowering = find_lowering(node.op_type, opset)
+        lowering = find_lowering(node.label, opset)
         assert lowering is not None
         keywords: dict[str, Any] = {name: node.get(name) for name in node.attributes if name not in TYPE_ATTRIBUTES}
-        for name, given in keywords.items():
-            if isinstance(given, TensorProto):
-                keywords[name] = self._constant(given).value
-        offered = {"outputs": len(node.outputs), "result": kinds[0]}
-        keywords |= {name: given for name, given in offered.items() if name in lowering.parameters}
+        for name, attribute in keywords.items():
+            if isinstance(attribute, TensorProto):
+                keywords[name] = self._constant(attribute).value
+        offered = zip(OFFERED, (len(node.outputs), kinds[0], given), strict=True)
+        keywords |= {name: fact for name, fact in offered if name in lowering.parameters}
         return partial(lowering.function, **keywords)
 
     def _constant_node(self, node: OnnxNode) -> Tensor:
@@ -142,11 +155,15 @@ class Importer:
         return [scope[name or str(wanted[-1])] for name in wanted]
 
 
-def _expand(node: OnnxNode, kinds: Sequence[Kind | None], opset: int, limits: Limits, *values: Value | None) -> Results:
+def _expand(
+    node: OnnxNode, kinds: Sequence[Kind | None], opsets: Opsets, limits: Limits, *values: Value | None
+) -> Results:
     """The lowering of an operator that the standard defines by others."""
     inputs = [Tensor(value, kind) if value and kind else None for value, kind in zip(values, kinds, strict=True)]
-    function = find_schema(node.op_type, opset).definition(node, [x and (x.kind, x.value.shape) for x in inputs])
-    return [tensor.value for tensor in Importer(None, limits).call(function, node, inputs, Scope({"": opset}))]
+    function = find_schema(node.label, opsets[node.domain]).definition(
+        node, [x and (x.kind, x.value.shape) for x in inputs]
+    )
+    return [tensor.value for tensor in Importer(None, limits).call(function, node, inputs, Scope(opsets))]
 
 
 def _lower(label: str, lower: Callable[..., Results], declared: Sequence[TensorType], *inputs: Value | None) -> Results:

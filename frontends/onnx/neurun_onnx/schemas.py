@@ -18,14 +18,17 @@ OLDEST_OPSET = 7
 NEWEST_OPSET = min(29, defs.onnx_opset_version())
 
 # Attributes that say only what type the result has.
-TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
 
 # The result's type, where neither an input of the same type nor an attribute gives it: a type, or an input's.
-_DEFAULT_KINDS = {"Multinomial": TensorProto.INT32, "QuantizeLinear": TensorProto.UINT8}
+_DEFAULT_KINDS = {"Multinomial": TensorProto.INT32, "Pack": TensorProto.UINT8, "QuantizeLinear": TensorProto.UINT8}
 _DEFAULT_SOURCES = {
     "Bernoulli": 0, "DequantizeLinear": 1, "EyeLike": 0, "LinearAttention": 0, "RandomNormalLike": 0,
     "RandomUniformLike": 0,
 }  # fmt: skip
+
+# ONNX Runtime's optimiser wrote it before the standard had it.
+_EARLY = {"LayerNormalization": 17}
 
 _KINDS_BY_TYPE = {f"tensor({name.lower()})": kind for name, kind in KINDS.items()}
 
@@ -107,8 +110,20 @@ class Schema:
 
 
 @lru_cache(maxsize=1024)
-def find_schema(op_type: str, opset: int) -> Schema:
+def find_schema(label: str, opset: int) -> Schema:
+    """`opset` is the version of the operator's own domain."""
+    domain, _, op_type = label.rpartition(".")
+    opset = max(opset, _EARLY.get(label, 0))
     try:
-        return Schema(defs.get_schema(op_type, opset), opset)
+        return Schema(defs.get_schema(op_type, opset, domain), opset)
     except defs.SchemaError:
         raise Invalid(f"opset {opset} has no such operator") from None
+
+
+def is_outdated(op_type: str, opset: int) -> bool:
+    """Whether the operator changed between that opset and the oldest that the lowerings are written for."""
+    return (
+        opset < OLDEST_OPSET
+        and defs.has(op_type, OLDEST_OPSET)
+        and (defs.get_schema(op_type, OLDEST_OPSET).since_version > opset)
+    )

@@ -12,10 +12,22 @@ from neurun_onnx.contrib import CONTRIB_OPERATORS
 from neurun_onnx.control import CONTROL_OPERATORS
 from neurun_onnx.nodes import FunctionKey, OnnxNode, Opsets, read_functions, read_opsets
 from neurun_onnx.operators.table import DEFINED, LOWERINGS, find_lowering
-from neurun_onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, TYPE_ATTRIBUTES
+from neurun_onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, TYPE_ATTRIBUTES, is_outdated
+from neurun_onnx.sequences import SEQUENCE_OPERATORS
 from neurun_onnx.tensors import NATIVE, WORKING, kind_name
 
-OPERATORS = frozenset({*LOWERINGS, *DEFINED, *CONTROL_OPERATORS, *CONTRIB_OPERATORS, "Constant", "Identity"})
+OPERATORS = frozenset(
+    {
+        *LOWERINGS,
+        *DEFINED,
+        *CONTROL_OPERATORS,
+        *CONTRIB_OPERATORS,
+        *SEQUENCE_OPERATORS,
+        "Constant",
+        "Identity",
+        "SequenceMap",
+    }
+)
 
 
 def require_support(model: ModelProto) -> None:
@@ -33,7 +45,7 @@ class _Survey:
 
     def gaps(self) -> Iterator[str]:
         graph, opsets = self._model.graph, read_opsets(self._model.opset_import)
-        if not OLDEST_OPSET <= opsets.get("", NEWEST_OPSET) <= NEWEST_OPSET:
+        if opsets.get("", 0) > NEWEST_OPSET:
             yield f"opset {opsets['']} (opsets {OLDEST_OPSET} to {NEWEST_OPSET} are supported)"
         constants = {tensor.name for tensor in graph.initializer}
         for value in (*graph.input, *graph.output):
@@ -65,6 +77,8 @@ class _Survey:
 def node_gaps(node: OnnxNode, opset: int) -> Iterator[str]:
     if node.label not in OPERATORS:
         yield f"the operator {node.label}"
+    elif is_outdated(node.label, opset):
+        yield f"{node.label} of opset {opset} (opsets {OLDEST_OPSET} to {NEWEST_OPSET} are supported)"
     elif lowering := find_lowering(node.label, opset):
         for name, attribute in node.attributes.items():
             if name in TYPE_ATTRIBUTES and attribute.type == AttributeProto.INT:

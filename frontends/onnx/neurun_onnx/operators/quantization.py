@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from neurun import ElementType, Quantization, Value, constant, ops, quantized
 from neurun.errors import Unsupported
-from neurun.plugin import DType, Results
+from neurun.plugin import DType
 from neurun.recipes import shapes
 from neurun.recipes.basic import binary, convert, reinterpret, reshape, stored, unary
 from neurun_onnx.operators.convolution import conv
@@ -66,7 +66,7 @@ def dequantize(x: Value, scale: Value, zero_point: Value | None = None, *, axis:
 
 
 @operator("DynamicQuantizeLinear")
-def quantize_dynamically(x: Value) -> Results:
+def quantize_dynamically(x: Value) -> tuple[Value, Value, Value]:
     low, high = (binary(f, ops.Reduce(function=f, axes=tuple(range(x.rank)))(x), 0) for f in ("min", "max"))
     scale = ops.Select()(binary("equal", low, high), x.like(1), (high - low) / 255)
     zero_point = unary("round", ops.Clamp(bounds=(0, 255))(-low / scale))

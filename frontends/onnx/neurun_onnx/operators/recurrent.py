@@ -35,9 +35,10 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
 }
 
 
-class _Pass(NamedTuple):
-    """One direction of a layer. `clipped` are the activations, after the layer's clip."""
+class Pass(NamedTuple):
+    """One direction of a layer, which is number `direction`. `clipped` are the activations, after the layer's clip."""
 
+    direction: int
     x: Value
     weights: Value
     recurrent_weights: Value
@@ -52,21 +53,21 @@ class _Pass(NamedTuple):
     linear_before_reset: int
 
 
-class _Cell(NamedTuple):
-    run: Callable[[_Pass], States]
+class Cell(NamedTuple):
+    run: Callable[[Pass], States]
     gates: int
     states: int
     activations: tuple[str, ...]
 
 
-def _rnn(p: _Pass) -> States:
+def _rnn(p: Pass) -> States:
     bias, (state,), (activation,) = p.bias + p.recurrent_bias, p.states, p.clipped
     return recurrent.rnn(
         p.x, p.weights, p.recurrent_weights, bias, state, activation, reverse=p.reverse, lengths=p.lengths
     )
 
 
-def _gru(p: _Pass) -> States:
+def _gru(p: Pass) -> States:
     (gate, candidate), units = p.clipped, p.recurrent_weights.shape[1]
     sizes = [2 * units, units]
     (gate_weights, own_weights), (gate_bias, own_bias) = (
@@ -85,18 +86,18 @@ def _gru(p: _Pass) -> States:
     return recurrent.unroll(step, linear(p.x, p.weights, p.bias), p.states, p.reverse, p.lengths)
 
 
-def _lstm(p: _Pass) -> States:
+def _lstm(p: Pass) -> States:
     parts = [shapes.split(x, 4, 0) for x in (p.weights, p.recurrent_weights, p.bias + p.recurrent_bias)]
     peepholes = [*shapes.split(p.peepholes, 3, 0), None] if p.peepholes else [None] * 4
     admit, emit, forget, cell = map(recurrent.Gate, *parts, peepholes)
-    layer = recurrent.Lstm(
+    gates = recurrent.Lstm(
         admit, forget, cell, emit,
         gate_activation=p.clipped[0], cell_activation=p.clipped[1], output_activation=p.activations[2],
     )  # fmt: skip
-    return recurrent.lstm(layer, p.x, *p.states, reverse=p.reverse, lengths=p.lengths)
+    return recurrent.lstm(gates, p.x, *p.states, reverse=p.reverse, lengths=p.lengths)
 
 
-def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
+def named_activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
     """Only the activations that take an alpha or a beta use one up."""
     supplies = {"alpha": iter(alphas), "beta": iter(betas)}
     made: list[Activation] = []
@@ -113,8 +114,8 @@ def _clipping(activation: Activation, clip: float | None) -> Activation:
     return activation if clip is None else lambda x: activation(ops.Clamp(bounds=(-clip, clip))(x))
 
 
-def _layer(
-    cell: _Cell,
+def layer(
+    cell: Cell,
     x: Value,
     weights: Value,
     recurrent_weights: Value,
@@ -144,13 +145,14 @@ def _layer(
     zeros = ops.Broadcast(shape=(count, x.type.require_axes("TBF")[1], units))(x.like(0))
     initial = [time_major(state) if state else zeros for state in (initial_output, initial_cell)[: cell.states]]
     biases = biases or constant(np.zeros((count, 2 * cell.gates * units), x.dtype))
-    made = _activations(activations or cell.activations * count, activation_alpha, activation_beta)
+    made = named_activations(activations or cell.activations * count, activation_alpha, activation_beta)
     passes = []
     for index in range(count):
         w, r, b, *states = (shapes.unstack(value, 0)[index] for value in (weights, recurrent_weights, biases, *initial))
         own = made[index * len(cell.activations) : (index + 1) * len(cell.activations)]
         bias, recurrent_bias = shapes.split(b, 2, 0)
-        one = _Pass(
+        one = Pass(
+            direction=index,
             x=x,
             weights=w,
             recurrent_weights=r,
@@ -173,6 +175,6 @@ def _layer(
     ]
 
 
-operator("RNN")(partial(_layer, _Cell(_rnn, 1, 1, ("Tanh",))))
-operator("GRU")(partial(_layer, _Cell(_gru, 3, 1, ("Sigmoid", "Tanh"))))
-operator("LSTM")(partial(_layer, _Cell(_lstm, 4, 2, ("Sigmoid", "Tanh", "Tanh"))))
+operator("RNN")(partial(layer, Cell(_rnn, 1, 1, ("Tanh",))))
+operator("GRU")(partial(layer, Cell(_gru, 3, 1, ("Sigmoid", "Tanh"))))
+operator("LSTM")(partial(layer, Cell(_lstm, 4, 2, ("Sigmoid", "Tanh", "Tanh"))))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from functools import reduce
 from typing import Literal
 
@@ -27,21 +28,33 @@ def grid_sample(
     mode: Literal["linear", "bilinear", "nearest", "cubic", "bicubic"] = "linear",
     padding_mode: Border = "zeros",
 ) -> Value:
-    batch, channels, *extents = x.shape
+    batch, _, *extents = x.shape
     if grid.rank != x.rank or (grid.shape[0], grid.shape[-1]) != (batch, len(extents)):
         raise Invalid(f"the grid {grid.type} does not fit {x.type}")
-    table = reshape(shapes.to_channels_last(convert(x, grid.element)), (batch, math.prod(extents), channels))
-    choices = []
-    for axis, (extent, fraction) in enumerate(zip(extents, reversed(shapes.unstack(grid, -1)), strict=True)):
-        position = (fraction + 1) * ((extent - bool(align_corners)) / 2) - (0 if align_corners else 0.5)
+    positions = [
+        (fraction + 1) * ((extent - bool(align_corners)) / 2) - (0 if align_corners else 0.5)
+        for extent, fraction in zip(extents, reversed(shapes.unstack(grid, -1)), strict=True)
+    ]
+    return shapes.to_channels_first(sample_at(convert(x, grid.element), positions, mode, padding_mode, align_corners))
+
+
+def sample_at(
+    x: Value, positions: Sequence[Value], mode: str = "linear", padding_mode: Border = "zeros", align_corners: int = 0
+) -> Value:
+    """[batch, ..., channels] from a channels-first x, and for each of its spatial axes [batch, ...] in pixels."""
+    batch, channels, *extents = x.shape
+    table, choices = reshape(shapes.to_channels_last(x), (batch, math.prod(extents), channels)), []
+    for axis, (extent, position) in enumerate(zip(extents, positions, strict=True)):
         taps = (_bordered(*tap, extent, padding_mode, align_corners) for tap in _taps(position, mode))
         choices.append([(place * math.prod(extents[axis + 1 :]), weight) for place, weight in taps])
     terms = []
     for corner in itertools.product(*choices):
         places, weights = zip(*corner, strict=True)
         pixels = ops.Gather(axis=1, batch_dims=1)(table, reduce(Value.__add__, places))
-        terms.append(pixels * shapes.expand_dims(reduce(Value.__mul__, weights), -1))
-    return shapes.to_channels_first(reduce(Value.__add__, terms))
+        weight = shapes.expand_dims(reduce(Value.__mul__, weights), -1)
+        # A tap outside the image reads its edge with a weight of 0, which would turn an infinity there into NaN.
+        terms.append(ops.Select()(binary("equal", weight, 0), weight, pixels * weight))
+    return reduce(Value.__add__, terms)
 
 
 def _taps(position: Value, mode: str) -> list[tuple[Value, Value]]:

@@ -2,20 +2,23 @@
 
 A lowering is a function from an operator's inputs, which have concrete shapes, to its results. Its keyword
 parameters are the attributes that it understands, and a `Literal` annotation lists the values that it does.
-It may also ask for `outputs`, their number, and `result`, the first one's ONNX type.
+It may also ask for `outputs`, their number, `result`, the first one's ONNX type, and `given`, those of the inputs.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypeVar, Unpack, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, TypeVar, Unpack, get_args, get_origin, get_type_hints
 
 from neurun import Value
 from neurun.plugin import Results
+from neurun_onnx.tensors import Kind
 
 Function = TypeVar("Function", bound=Callable[..., Results])
+
+OFFERED = ("outputs", "result", "given")
 
 Ints = Value | Sequence[int]
 """What was an attribute in early opsets and is an input in later ones."""
@@ -26,16 +29,36 @@ class Lowering:
         self.function, self.since = function, since
 
     @cached_property
-    def parameters(self) -> dict[str, tuple[Any, ...] | None]:
-        """Each one's permitted values, or None for any."""
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function, eval_str=True)
+
+    @cached_property
+    def hints(self) -> dict[str, Any]:
+        """Each parameter's annotation."""
         hints: dict[str, Any] = {}
-        for name, parameter in inspect.signature(self.function, eval_str=True).parameters.items():
+        for name, parameter in self.signature.parameters.items():
             is_group = get_origin(parameter.annotation) is Unpack
             hints |= get_type_hints(*get_args(parameter.annotation)) if is_group else {name: parameter.annotation}
-        return {name: get_args(hint) if get_origin(hint) is Literal else None for name, hint in hints.items()}
+        return hints
+
+    @cached_property
+    def parameters(self) -> dict[str, tuple[Any, ...] | None]:
+        """Each one's permitted values, or None for any."""
+        return {name: get_args(hint) if get_origin(hint) is Literal else None for name, hint in self.hints.items()}
+
+
+class Outputs(NamedTuple):
+    """There are up to `most`. Each has the type of input number `like`, unless that is `fixed`."""
+
+    most: int
+    like: int
+    fixed: Mapping[int, Kind]
 
 
 LOWERINGS: dict[str, list[Lowering]] = {}
+
+# The operators that ONNX Runtime adds, which the standard has no description of.
+CONTRIB_OUTPUTS: dict[str, Outputs] = {}
 
 # Operators that are expanded by the definitions which the standard gives in terms of others.
 DEFINED = frozenset({
@@ -43,6 +66,7 @@ DEFINED = frozenset({
     "GroupedMatMul", "HammingWindow", "HannWindow", "LinearAttention", "LogCumSumExp", "MeanVarianceNormalization",
     "Mish", "NegativeLogLikelihoodLoss", "RMSNormalization", "RotaryEmbedding", "Selu", "Shrink",
     "SoftmaxCrossEntropyLoss", "Softsign", "SwiGLU", "Swish", "ThresholdedRelu",
+    "Pack", "Unpack", "ai.onnx.preview.FlexAttention",
 })  # fmt: skip
 
 
@@ -55,6 +79,15 @@ def operator(*op_types: str, since: int = 1) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def contrib(
+    *op_types: str, domain: str = "com.microsoft", outputs: int = 1, like: int = 0, fixed: Mapping[int, Kind] = {}
+) -> Callable[[Function], Function]:
+    """Register a lowering of one of ONNX Runtime's own operators. Nodes are checked against its signature."""
+    labels = [f"{domain}.{op_type}" if domain else op_type for op_type in op_types]
+    CONTRIB_OUTPUTS.update(dict.fromkeys(labels, Outputs(outputs, like, fixed)))
+    return operator(*labels)
 
 
 def find_lowering(op_type: str, opset: int) -> Lowering | None:

@@ -1,0 +1,75 @@
+"""Operators for which ONNX's node tests try only a few small cases."""
+
+from typing import get_args
+
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import neurun
+from neurun_onnx.operators.packed_blocks import Format
+from tests.onnx.checks import assert_matches, onnx_runtime
+from tests.onnx.models import NUMBERS, floats
+from tests.onnx.test_contrib import Fed, one_node, x
+
+
+def assert_as_onnx_runtime(data, feed):
+    assert_matches(neurun.Session(data), onnx_runtime(data), feed)
+
+
+@pytest.mark.parametrize("count", [0, 5])
+@pytest.mark.parametrize("samples", [0, 2])
+@pytest.mark.parametrize(("opset", "mode"), [(11, "avg"), (16, "avg"), (16, "max")])
+def test_boxes_that_are_small_inverted_or_outside(opset, mode, samples, count):
+    boxes = np.float32([[1, 2, 13, 9], [-9, -7, 30, 8], [4, 4, 4.2, 4.1], [9, 8, 3, 1], [40, 40, 50, 50]])[:count]
+    inputs = x(2, 3, 6, 8), Fed(boxes), Fed(np.int64([1, 0, 1, 1, 0])[:count])
+    sizes = {"output_height": 2, "output_width": 3}
+    assert_as_onnx_runtime(
+        *one_node("RoiAlign", *inputs, opset=opset, mode=mode, sampling_ratio=samples, spatial_scale=0.5, **sizes)
+    )
+
+
+def test_a_deformable_convolution_in_groups():
+    inputs = x(2, 4, 6, 7), floats(6, 2, 3, 2), x(2, 24, 3, 6), floats(6), x(2, 12, 3, 6)
+    geometry = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 1, 1]}
+    assert_as_onnx_runtime(*one_node("DeformConv", *inputs, group=2, offset_group=2, opset=19, **geometry))
+
+
+def test_patches_that_overlap_and_leave_gaps():
+    inputs = x(2, 12, 12), np.int64([7, 9]), np.int64([3, 2])
+    assert_as_onnx_runtime(*one_node("Col2Im", *inputs, strides=[2, 3], dilations=[1, 2], pads=[1, 0, 1, 1], opset=18))
+
+
+@pytest.mark.parametrize("attributes", [{}, {"sorted": 0}, {"axis": 0}, {"axis": -2, "sorted": 0}])
+def test_distinct_slices(attributes):
+    data = Fed(NUMBERS.integers(-1, 2, (30, 2) if "axis" in attributes else 30))
+    assert_as_onnx_runtime(*one_node("Unique", data, outputs="yfgc", **attributes))
+
+
+def test_determinants_that_need_pivots():
+    matrices = floats(4, 5, 5)
+    matrices[0, 0, 0], matrices[1, :, 2], matrices[2] = 0, 0, np.eye(5)[[1, 2, 0, 4, 3]]
+    data, feed = one_node("Det", Fed(matrices))
+    np.testing.assert_allclose(neurun.Session(data).run(feed)["y"], np.linalg.det(matrices), rtol=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
+def test_weighted_n_grams(mode):
+    pool = {"pool_int64s": [0, 2, 1, 1, 2, 0], "ngram_counts": [0, 2], "ngram_indexes": [0, 1, 2, 3]}
+    lengths = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 2}
+    rows = Fed(NUMBERS.integers(0, 3, (3, 7)))
+    assert_as_onnx_runtime(
+        *one_node("TfIdfVectorizer", rows, mode=mode, weights=[0.5, 2.0, 3.0, 4.0], **pool, **lengths)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), list(zip(get_args(Format), [18, 20, 22, 24, 34, 84 / 8, 18, 17], strict=True))
+)
+def test_packed_blocks(name, size):
+    # Without this bit, no two bytes make a float16 that is infinite or NaN.
+    blocks = NUMBERS.integers(0, 256, int(16 * size), np.uint8) & np.uint8([0xFF, 0xFB] * int(8 * size))
+    data, feed = one_node("DequantizePacked", Fed(blocks), format=name, shape=[2, 256], opset=29)
+    with np.errstate(over="ignore"):
+        (wanted,) = ReferenceEvaluator(data).run(None, feed)
+    np.testing.assert_allclose(neurun.Session(data, ["cpu"]).run(feed)["y"], wanted, rtol=1e-6)

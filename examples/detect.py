@@ -2,7 +2,8 @@
 
     python examples/detect.py ssd_mobilenet_v1.tflite photo.jpg coco_labels.txt boxes.png
 
-The model ends in TFLite_Detection_PostProcess, with its outputs in the order boxes, classes, scores, count.
+The model takes uint8 pixels and ends in TFLite_Detection_PostProcess, with its outputs in the order boxes, classes,
+scores, count. `neurun run MODEL PHOTO --output boxes.png` does the same for any such detector, and checks the labels.
 """
 
 import argparse
@@ -29,7 +30,7 @@ def main() -> None:
     photo = ImageOps.exif_transpose(Image.open(arguments.photo)).convert("RGB")
     _, height, width, _ = image["shape"]
     pixels = np.asarray(photo.resize((width, height), Image.Resampling.BILINEAR))[None]
-    interpreter.set_tensor(image["index"], pixels if image["dtype"] == np.uint8 else pixels / np.float32(127.5) - 1)
+    interpreter.set_tensor(image["index"], pixels)
     interpreter.invoke()
     boxes, classes, scores, count = (interpreter.get_tensor(d["index"])[0] for d in interpreter.get_output_details())
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections import Counter, defaultdict
 
-from tests.fuzz.formats import format_of, mutation
+from tests.fuzz.formats import FORMATS, format_of, mutation
 from tests.fuzz.harness import fuzz
 
 
@@ -12,7 +12,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the number of the first mutation")
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--step", type=int, default=1, help="3 keeps to the first one's format")
+    parser.add_argument("--step", type=int, default=1, help=f"{len(FORMATS)} keeps to the first one's format")
     parser.add_argument("--backends", type=lambda names: names.split(","), help="as A,B")
     parser.add_argument("--replay", type=int, metavar="NUMBER", help="run one mutation in this process, uncapped")
     arguments = parser.parse_args()
@@ -31,7 +31,7 @@ def main():
     for place, found in faults.items():
         print(f"{len(found)} times {place}, such as", *found[:10])
     for (format, kind), count in sorted(endings.items()):
-        print(f"{format:8}{kind:10}{count:7}")
+        print(f"{format:10}{kind:10}{count:7}")
     return bool(faults)
 
 

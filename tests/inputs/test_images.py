@@ -105,7 +105,7 @@ def test_an_ambiguous_shape_needs_the_layout(read, taking):
 @pytest.mark.parametrize(
     ("dtype", "quantization", "preprocessing", "wanted"),
     [
-        ("float32", None, None, COLOURS / 127.5 - 1),
+        ("float32", None, Preprocessing((127.5,), (127.5,)), COLOURS / 127.5 - 1),
         ("int8", Quantization(0.5, 3), None, COLOURS - 128.0),
         ("int32", None, None, COLOURS),
         ("uint8", None, Preprocessing(bgr=True), COLOURS[..., ::-1]),
@@ -118,6 +118,12 @@ def test_normalisation(read, taking, dtype, quantization, preprocessing, wanted)
     got = read(COLOURS, taking(dtype, (5, 6, 3), quantization), preprocessing)
     assert got.dtype == dtype
     assert_allclose(got, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "quantization"), [("float32", None), ("float16", None), ("int16", Quantization(1))])
+def test_no_scaling_is_guessed_for_real_numbers(read, taking, dtype, quantization):
+    with pytest.raises(NeurunError, match=r"--normalize \(-1\.\.1, 0\.\.1, 0\.\.255, imagenet\)"):
+        read(COLOURS, taking(dtype, (5, 6, 3), quantization))
 
 
 @pytest.mark.parametrize("shape", [(1, 640), (15600,), (8, 5, 6, 3), (1, 5, 6, 7), ()])

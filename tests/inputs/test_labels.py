@@ -34,6 +34,15 @@ def read(tmp_path):
         '0,cat\n1,"tench, Tinca tinca"\n2,café',
         'index,mid,display_name\n0,/m/1,cat\n1,/m/2,"tench, Tinca tinca"\n2,/m/3,café',
         "Name;ID\ncafé;2\ncat;0\ntench, Tinca tinca;1",
+        'Class ID,Class Name\n0,cat\n1,"tench, Tinca tinca"\n2,café',
+        'index,mid,Display Name\n0,/m/1,cat\n1,/m/2,"tench, Tinca tinca"\n2,/m/3,café',
+        'Signs, by number\n\nClassId,SignName,Shape,\n0,cat,a\n1,"tench,\nTinca tinca",b\n2,café,c,',
+        "class\tlabel\n0.0\tcat\n1.0\ttench, Tinca tinca\n2.0\tcafé",
+        "id;Bezeichnung\n1;cat\n2;tench, Tinca tinca\n3;café",
+        "id;class\nn01;cat\nn02;tench, Tinca tinca\nn03;café",
+        "# YOLO\npath: ../data\nnames:\n  0: cat  # a pet\n  1: tench, Tinca tinca\n  2: café\ndownload: |\n  names: 1",
+        "nc: 3\r\nnames: ['cat', 'tench, Tinca tinca',\r\n  'café']",
+        "names:\n- cat\n- tench, Tinca tinca\n- café",
         '["cat", "tench, Tinca tinca", "caf\\u00e9"]',
         '{"1": ["n2", "tench, Tinca tinca"], "0": ["n1", "cat"], "2": ["n3", "café"]}',
         '{"torchscript": false, "id2label": {"0": "cat", "1": "tench, Tinca tinca", "2": "café"}}',
@@ -55,6 +64,14 @@ def test_odd_names_are_kept(read, names):
     assert fit_labels(read("\n".join(names)), len(names)) == names
 
 
+def test_yaml_names_stay_text(read):
+    assert read("names: [no, on, null, 007]") == ["no", "on", "null", "007"]
+
+
+def test_a_class_that_looks_like_a_header_is_kept(read):
+    assert read("cat\nlabel, tag\ndog") == ["cat", "label, tag", "dog"]
+
+
 def test_a_gap_in_the_indices_shifts_nothing(read):
     assert read("0 cat\n2 dog") == ["cat", "", "dog"]
 
@@ -72,6 +89,13 @@ def test_labels_that_are_one_off_do_not_fit(classes):
         ('["cat", ', "utf-8", "cannot read labels"),
         ("0 cat\n999999999 dog", "utf-8", "class index 999999999"),
         ("id,name\n0,tench, Tinca", "utf-8", "header's 2 columns"),
+        ("id,mid,wnid\n0,a,b", "utf-8", "which column holds the names"),
+        ("id,name\n0,cat\n0,dog", "utf-8", "given to both 'cat' and 'dog'"),
+        ("id,name\n0,cat\n,dog", "utf-8", "'dog' has '' where the others have an index"),
+        ("nc: 3\nnames: [cat, dog]", "utf-8", "2 `names`, which is not its `nc`"),
+        ("names: coco.names", "utf-8", "neither a list"),
+        ("names: [cat", "utf-8", "not valid YAML"),
+        ('{"0": "cat", "note": "dog"}', "utf-8", "'note' is not a class index"),
     ],
 )
 def test_an_unreadable_file_is_named(read, text, encoding, message):

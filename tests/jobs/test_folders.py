@@ -1,4 +1,3 @@
-import fcntl
 import json
 import os
 import shutil
@@ -6,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pytest
 
@@ -109,9 +109,17 @@ def test_files_that_are_not_a_jobs_are_left_alone(cli, photos):
 
 def test_two_runs_cannot_share_a_folder(cli, photos):
     cli(*JOB)
-    with open("out/job.json") as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
+    with filelock.FileLock("out/.lock"):
         assert "another run is writing" in cli(*JOB).stderr
+
+
+def test_a_job_needs_no_module_that_windows_lacks(photos):
+    program = (
+        "import sys; sys.modules.update(dict.fromkeys(['fcntl', 'termios', 'resource', 'pwd']));"
+        "import neurun.cli; neurun.cli.main()"
+    )
+    subprocess.run([sys.executable, "-W", "ignore", "-c", program, *map(str, JOB), "-b", "cpu"], check=True)
+    assert [line["file"] for line in results()] == NAMES
 
 
 def test_labels_that_do_not_fit_stop_the_job_before_it_starts(cli, photos):

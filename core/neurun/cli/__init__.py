@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import io
 import logging
 import pkgutil
 import sys
@@ -20,6 +21,8 @@ from neurun.registry import installed
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command, then raise SystemExit with its status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For labels that the locale cannot spell.
     logging.basicConfig(format="neurun: %(message)s")
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from neurun.cli.output import print_applied
 from neurun.errors import InputError
 from neurun.ir.types import Array, Shape
 from neurun.runtime.session import Session
@@ -22,13 +23,29 @@ ShapeOption = Annotated[
 ]
 
 
-def inputs_for(session: Session, files: Sequence[str] | None, shapes: Sequence[str] | None) -> dict[str, Array]:
+def inputs_for(
+    session: Session,
+    files: Sequence[str] | None,
+    shapes: Sequence[str] | None,
+    *,
+    model: str | None = None,
+    signature: str | None = None,
+    normalize: str | None = None,
+) -> dict[str, Array]:
+    """Pictures and sounds are prepared as `model` states."""
     if files and shapes:
         raise InputError("the input files already decide the shapes", "leave out --shape")
     if files:
-        from neurun.inputs import read_inputs
+        from neurun.inputs import Metadata, Preprocessing, read_metadata
+        from neurun.inputs.preprocessing import NORMALISATIONS
+        from neurun.inputs.reading import InputReader
 
-        return read_inputs(files, session.inputs)
+        normalize = normalize if model else "-1..1"  # `neurun compare` passes neither yet.
+        chosen = Preprocessing(*NORMALISATIONS[normalize]) if normalize else Preprocessing()
+        reader = InputReader(chosen, read_metadata(model, signature=signature) if model else Metadata())
+        arrays = reader.read(files, session.inputs)[0]
+        print_applied(reader.applied)
+        return arrays
     return random_inputs(session, _read_shapes(shapes or (), [info.name for info in session.inputs]))
 
 

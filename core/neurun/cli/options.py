@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -23,6 +23,10 @@ BackendOptionsOption = Annotated[
     list[str] | None, typer.Option("--option", metavar="BACKEND.NAME=VALUE", help="A backend's option; repeatable.")
 ]
 SignatureOption = Annotated[str | None, typer.Option("--signature", help="Which of the model's signatures to use.")]
+NormalizeOption = Annotated[
+    Literal["-1..1", "0..1", "0..255", "imagenet"] | None,
+    typer.Option("--normalize", help="What pixels become. Needed for a float model that does not state it."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 
 

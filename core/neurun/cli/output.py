@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from neurun.jsonable import jsonable
@@ -63,6 +63,12 @@ def progress_bar() -> Progress:
 
 def print_json(report: object) -> None:
     print(json.dumps(jsonable(report), indent=2))
+
+
+def print_applied(applied: Mapping[str, str]) -> None:
+    """How pictures and sounds were prepared. It goes to standard error, which leaves a pipe the results alone."""
+    for name, steps in applied.items():
+        print(printable(f"input {name!r}: {steps}"), file=sys.stderr)
 
 
 def print_error(message: str) -> None:

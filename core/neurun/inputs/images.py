@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import io
+import math
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from neurun.errors import InputError
-from neurun.inputs.preprocessing import Layout, Preprocessing, describe, stored, wanted_shape
+from neurun.inputs.preprocessing import Preprocessing, describe, require_scaling, scaled, unscaled, wanted_shape
 from neurun.ir.types import Array
 from neurun.runtime.interface import TensorInfo
 
@@ -18,23 +20,41 @@ FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 LAYOUTS = ("NHWC", "NCHW", "HWC", "CHW", "NHW", "HW")
 
+Size = tuple[int, int]
+"""Width and height."""
+
 
 def read_image(file: BinaryIO, info: TensorInfo, preprocessing: Preprocessing) -> Array:
+    picture = _decoded(file)
+    sizes = picture_axes(info, preprocessing)
+    require_scaling(info, preprocessing)
+    channels = sizes.get("C") or 1
+    picture = _in_mode(picture, MODES[channels])
+    region, stated_size = _view(picture.size, preprocessing)
+    interpolation = Image.Resampling[(preprocessing.interpolation or "bilinear").upper()]
+    picture = picture.resize(_size(stated_size, sizes["W"], sizes["H"]), interpolation, region)
+    pixels = np.atleast_3d(np.asarray(picture))
+    if preprocessing.bgr and channels > 1:
+        pixels = pixels[..., [2, 1, 0, 3][:channels]]
+    values = scaled(pixels, info, preprocessing.scaling) if preprocessing.scaling else unscaled(pixels, info)
+    return np.ascontiguousarray(np.einsum(f"NHWC->{''.join(sizes)}", values[None]))
+
+
+def picture_seen(path: Path, preprocessing: Preprocessing) -> Image.Image:
+    """The part of the picture that the model was given, at its own resolution."""
+    with path.open("rb") as file:
+        picture = _in_mode(_decoded(file), "RGB")
+    left, top, right, bottom = _view(picture.size, preprocessing)[0]
+    return picture.crop((math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)))
+
+
+def _decoded(file: BinaryIO) -> Image.Image:
     try:
-        picture = _upright(file)
+        return _upright(file)
     except UnidentifiedImageError:
         raise InputError("it is of no known format", "expected .npy, .npz, a picture or a sound") from None
     except Exception as error:  # Each of Pillow's decoders has its own.
         raise InputError(f"the picture cannot be decoded: {error}") from None
-    sizes = _axes(info, preprocessing.layout)
-    channels = sizes.get("C") or 1
-    picture = _in_mode(picture, MODES[channels])
-    picture = picture.resize(_size(picture, sizes["W"], sizes["H"]), Image.Resampling.BILINEAR)
-    pixels = np.atleast_3d(np.asarray(picture))
-    if preprocessing.bgr and channels > 1:
-        pixels = pixels[..., [2, 1, 0, 3][:channels]]
-    axes = "".join(sizes)
-    return np.ascontiguousarray(np.einsum(f"NHWC->{axes}", _normalised(pixels, info, preprocessing)[None]))
 
 
 def _upright(file: BinaryIO) -> Image.Image:
@@ -63,11 +83,13 @@ def _in_mode(picture: Image.Image, mode: str) -> Image.Image:
     return picture if picture.mode == mode else picture.convert(mode)
 
 
-def _axes(info: TensorInfo, layout: Layout | None) -> dict[str, int | None]:
+def picture_axes(info: TensorInfo, preprocessing: Preprocessing) -> dict[str, int | None]:
     """The size along each of N, H, W and C that the input has, in its order."""
-    shape = wanted_shape(info)
-    readings = [dict(zip(axes, shape, strict=True)) for axes in LAYOUTS if len(axes) == len(shape)]
-    readings = [sizes for sizes in readings if _holds_one_picture(sizes)]
+    shape, layout, channels = wanted_shape(info), preprocessing.layout, preprocessing.channels
+    orders = [dict(zip(axes, shape, strict=True)) for axes in LAYOUTS if len(axes) == len(shape)]
+    fixed = list(filter(_holds_one_picture, orders))
+    free = list(filter(_holds_one_picture, (sizes | {"C": channels} for sizes in orders if sizes.get("C", 1) is None)))
+    readings = [sizes for sizes in fixed if sizes.get("C", 1) == channels] or fixed or free
     if layout and len(readings) > 1:
         readings = [sizes for sizes in readings if "".join(sizes) in layout]
     if not readings or info.dtype.kind not in "fiu":
@@ -81,21 +103,25 @@ def _holds_one_picture(sizes: dict[str, int | None]) -> bool:
     return sizes.get("N") in (1, None) and sizes.get("C", 1) in MODES and 1 not in (sizes["H"], sizes["W"])
 
 
-def _size(picture: Image.Image, width: int | None, height: int | None) -> tuple[int, int]:
-    """A free side follows the picture's proportions."""
-    zoom = width / picture.width if width else height / picture.height if height else 1
-    return width or max(1, round(picture.width * zoom)), height or max(1, round(picture.height * zoom))
+def _view(size: Size, preprocessing: Preprocessing) -> tuple[tuple[float, float, float, float], Size]:
+    """The region of the picture that is left after resizing and cropping, and the size that it then has."""
+    (width, height), resize, resized = size, preprocessing.resize, size
+    if isinstance(resize, tuple):
+        resized = resize[1], resize[0]
+    elif resize:
+        shorter = min(resize, (preprocessing.longest_side or math.inf) * min(size) / max(size))
+        short, long = max(1, round(shorter)), int(shorter * max(size) / min(size))
+        resized = (short, long) if width < height else (long, short)
+    crop_height, crop_width = preprocessing.crop or resized[::-1]
+    kept = min(crop_width, resized[0]), min(crop_height, resized[1])
+    left, top = (resized[0] - kept[0]) // 2, (resized[1] - kept[1]) // 2
+    across = (x * width / resized[0] for x in (left, left + kept[0]))
+    down = (y * height / resized[1] for y in (top, top + kept[1]))
+    (x0, y0), (x1, y1) = zip(across, down, strict=True)
+    return (x0, y0, x1, y1), (crop_width, crop_height)
 
 
-def _normalised(pixels: Array, info: TensorInfo, preprocessing: Preprocessing) -> Array:
-    mean, std = preprocessing.mean, preprocessing.std
-    if mean is None and std is None:
-        if info.dtype == np.int8:
-            return (pixels ^ 0x80).view(np.int8)
-        if info.dtype == np.uint8 or (info.dtype.kind != "f" and not info.quantization):
-            return pixels.astype(info.dtype)
-        mean = std = (127.5,)
-    mean, std = mean or (0,), std or (1,)
-    if not {len(mean), len(std)} <= {1, pixels.shape[-1]}:
-        raise InputError(f"{len(mean)} means and {len(std)} deviations do not fit {pixels.shape[-1]} channels")
-    return stored((pixels - np.array(mean, np.float32)) / np.array(std, np.float32), info)
+def _size(size: Size, width: int | None, height: int | None) -> Size:
+    """The sides that the model fixes. A free one follows the proportions of `size`."""
+    zoom = width / size[0] if width else height / size[1] if height else 1
+    return width or max(1, round(size[0] * zoom)), height or max(1, round(size[1] * zoom))

@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
 import soxr
 
 from neurun.errors import InputError
-from neurun.inputs.preprocessing import Preprocessing, describe, stored, wanted_shape
+from neurun.inputs.preprocessing import SAMPLE_RATES, USUAL_SAMPLE_RATE, Preprocessing, describe, stored, wanted_shape
 from neurun.ir.types import Array
 from neurun.runtime.interface import TensorInfo
 
-_LOWEST_RATE = 100
+_VARIANCE_FLOOR = 1e-7
 
 
-def read_sound(path: Path, info: TensorInfo, preprocessing: Preprocessing) -> list[Array]:
+def read_sound(file: BinaryIO, info: TensorInfo, preprocessing: Preprocessing) -> list[Array]:
     """Mono, from -1 to 1, cut into consecutive windows if the input's length is fixed.
 
     The last window is filled up with silence, or left out if it is not the only one and less than half full.
     """
     shape = wanted_shape(info)
     time = _time_axis(info)
+    if (preprocessing.channels or 1) > 1:
+        raise InputError(f"the model takes {preprocessing.channels} channels of sound", "give them as a .npy file")
     try:
-        frames, rate = soundfile.read(bytes(path), dtype="float32", always_2d=True)
+        frames, rate = soundfile.read(file, dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         raise InputError(f"the sound cannot be decoded: {error.error_string}") from None
-    if not len(frames) or rate < _LOWEST_RATE:
+    if not len(frames) or rate < SAMPLE_RATES[0]:
         raise InputError(f"the sound has {len(frames)} samples at {rate} Hz, so it is empty or damaged")
     wave = frames.mean(axis=1)
-    if rate != preprocessing.sample_rate:
-        wave = soxr.resample(wave, rate, preprocessing.sample_rate)
+    wanted_rate = preprocessing.sample_rate or USUAL_SAMPLE_RATE
+    if rate != wanted_rate:
+        wave = soxr.resample(wave, rate, wanted_rate)
+    if preprocessing.standardize and len(wave):
+        wave = (wave - wave.mean()) / np.sqrt(wave.var() + _VARIANCE_FLOOR)
     if info.dtype == np.int16 and not info.quantization:
         wave = wave * 32768
     length = shape[time] or max(1, len(wave))

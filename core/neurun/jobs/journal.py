@@ -3,27 +3,24 @@
 job.json          the format's version, and whatever decides the results
 results.jsonl     a line for each file, added once its outputs are on disk
 outputs/NAME.npz  each file's outputs
+.lock             held by the run that is writing
 """
 
 from __future__ import annotations
 
-import fcntl
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+
+import filelock
 
 from neurun.errors import InputError
+from neurun.jobs.job_settings import require_same_job, settings_of
 from neurun.jobs.reports import Report
 from neurun.jobs.saving import write_whole
 from neurun.jobs.task import Outcome, Task
 from neurun.jsonable import jsonable
-from neurun.loading import read_model
-
-VERSION = 1
 
 
 class Journal:
@@ -35,12 +32,8 @@ class Journal:
     @contextmanager
     def resume(self, task: Task, files: Mapping[str, Path]) -> Iterator[dict[str, Path]]:
         """Hold the folder, and give the files still to do: those that are new, have changed or have failed."""
-        self._claim(_settings(task))
-        with self.job.open("r+") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another run is writing to {str(self.folder)!r}", "wait for it to end") from None
+        with self._locked():
+            self._claim(task)
             self._stamps = {name: _stamp(path) for name, path in files.items()}
             kept = {name: line for name, line in self._lines() if name not in files or self._is_done(name, line)}
             write_whole(self.results, "".join(f"{json.dumps(line)}\n" for line in kept.values()).encode())
@@ -55,15 +48,24 @@ class Journal:
         with self.results.open("a") as results:
             print(json.dumps(jsonable(line)), file=results)
 
-    def _claim(self, settings: Report) -> None:
-        where, remedy = repr(str(self.folder)), "choose another --output"
-        if not self.job.exists():
-            if self.results.exists() or self.outputs.exists():
-                raise InputError(f"{where} holds results that are not a job's", remedy)
-            write_whole(self.job, json.dumps(settings, indent=1).encode())
-        earlier = _parsed(self.job.read_bytes())
-        if changed := [key for key in settings if earlier.get(key) != settings[key]]:
-            raise InputError(f"{where} holds a job with another {changed[0]}", remedy)
+    def _locked(self) -> AbstractContextManager[object]:
+        where = repr(str(self.folder))
+        if not self.job.exists() and (self.results.exists() or self.outputs.exists()):
+            raise InputError(f"{where} holds results that are not a job's", "choose another --output")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            return filelock.FileLock(self.folder / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"another run is writing to {where}", "wait for it to end") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {where}: {error.strerror}") from None
+
+    def _claim(self, task: Task) -> None:
+        settings = settings_of(task)
+        if self.job.exists():
+            done = [name for name, line in self._lines() if "error" not in line]
+            require_same_job(_parsed(self.job.read_bytes()), settings, task, done, repr(str(self.folder)))
+        write_whole(self.job, json.dumps(settings, indent=1).encode())
 
     def _lines(self) -> Iterator[tuple[str, Report]]:
         """Without a line that an interruption cut short."""
@@ -75,20 +77,6 @@ class Journal:
 
     def _archive(self, name: str) -> Path:
         return self.outputs / f"{name}.npz"
-
-
-def _settings(task: Task) -> Any:
-    return jsonable(
-        {
-            "version": VERSION,
-            "model": hashlib.sha256(read_model(task.model)[0]).hexdigest(),
-            "signature": task.session_arguments.get("signature"),
-            "set of outputs": [info.name for info in task.session.outputs],
-            "preprocessing": asdict(task.preprocessing),
-            "label file": task.labels and hashlib.sha256(json.dumps(task.labels).encode()).hexdigest(),
-            "top": task.labels and task.top,
-        }
-    )
 
 
 def _stamp(path: Path) -> list[int] | None:

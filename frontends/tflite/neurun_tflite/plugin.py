@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from neurun.plugin import Graph, Loader, ModelFile, Registry, hookimpl
 
 NEURUN_INTERFACE = 1
@@ -27,6 +29,11 @@ class TfliteLoader:
         from neurun_tflite.reader import parse
 
         return list(parse(file.data, file.limits).signatures)
+
+    def metadata(self, file: ModelFile) -> dict[str, Any]:
+        from neurun_tflite.metadata import read_metadata
+
+        return read_metadata(file)
 
 
 @hookimpl

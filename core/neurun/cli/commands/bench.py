@@ -29,6 +29,7 @@ def command(
     model: options.ModelArgument,
     inputs: InputsArgument = None,
     shape: ShapeOption = None,
+    normalize: options.NormalizeOption = None,
     seconds: Annotated[float, typer.Option(min=0, max=86_400, help="How long to measure.")] = 2.0,
     runs: Annotated[int | None, typer.Option(min=1, help="Measure this many runs instead.")] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also give the time of each kernel.")] = False,
@@ -46,7 +47,7 @@ def command(
     start = time.perf_counter()
     with Session(model, signature=signature, placement=placement, executor=executor, **arguments) as session:
         load_seconds = time.perf_counter() - start
-        arrays = inputs_for(session, inputs, shape)
+        arrays = inputs_for(session, inputs, shape, model=model, signature=signature, normalize=normalize)
         start = time.perf_counter()
         session.run(arrays)
         first_run_seconds = time.perf_counter() - start

@@ -14,6 +14,8 @@ from neurun.cli.output import print_json, print_table, printable
 from neurun.cli.placing import ExecutorOption, PlacementOption
 from neurun.cli.units import size
 from neurun.errors import InputError, Invalid
+from neurun.inputs import Metadata, read_metadata
+from neurun.inputs.wording import stated_in_words
 from neurun.runtime.interface import shape_text
 from neurun.runtime.messages import shortened
 from neurun.runtime.session import Session
@@ -25,6 +27,7 @@ def command(
     model: options.ModelArgument,
     inputs: InputsArgument = None,
     shape: ShapeOption = None,
+    normalize: options.NormalizeOption = None,
     dot: Annotated[bool, typer.Option("--dot", help="Print the graph in Graphviz's language instead.")] = False,
     picture: Annotated[Path | None, typer.Option(help="Also draw the graph into a .svg, .png or .pdf file.")] = None,
     signature: options.SignatureOption = None,
@@ -34,13 +37,13 @@ def command(
     option: options.BackendOptionsOption = None,
     json: options.JsonOption = False,
 ) -> None:
-    """Show a model's inputs, outputs, operations and memory, and where each node runs."""
+    """Show a model's inputs, outputs, metadata, operations and memory, and where each node runs."""
     if dot and json:
         raise InputError("--dot and --json each replace the report", "give one of them")
     arguments = options.session_arguments(backends, None, option)
     with Session(model, signature=signature, placement=placement, executor=executor, **arguments) as session:
         try:
-            arrays = inputs_for(session, inputs, shape)
+            arrays = inputs_for(session, inputs, shape, model=model, signature=signature, normalize=normalize)
             # Where shapes depend on data, only a run shows the rest of the model.
             if None in session.prepare({name: array.shape for name, array in arrays.items()}).values():
                 session.run(arrays)
@@ -52,13 +55,16 @@ def command(
             save_picture(session, picture)
         if dot:
             print(to_dot(session), end="")
-        elif json:
-            print_json(inspect(session))
-        else:
-            _print_report(inspect(session))
+            return
+        report, metadata = inspect(session), read_metadata(model, signature=signature)
+    if json:
+        stated = {name: preprocessing.settings() for name, preprocessing in metadata.inputs.items()}
+        print_json(report | {"metadata": vars(metadata) | {"inputs": stated}})
+    else:
+        _print_report(report, metadata)
 
 
-def _print_report(report: Report) -> None:
+def _print_report(report: Report, metadata: Metadata) -> None:
     tensors = [
         (role, tensor["name"], tensor["dtype"] + shape_text(tensor["signature"]), _quantization(tensor["quantization"]))
         for role in ("input", "output", "state")
@@ -67,9 +73,22 @@ def _print_report(report: Report) -> None:
     print_table(["", "name", "type", "quantization"], tensors)
     if report["signatures"]:
         print("signatures:", printable(", ".join(report["signatures"])))
+    _print_metadata(metadata)
     if report["nodes"]:
         _print_nodes(report)
         _print_totals(report)
+
+
+def _print_metadata(metadata: Metadata) -> None:
+    rows = [("preprocessing", name, stated_in_words(stated)) for name, stated in metadata.inputs.items()]
+    for name, labels in metadata.labels.items():
+        first = "; ".join(map(shortened, labels[:3])) + ("; ..." if len(labels) > 3 else "")
+        rows.append((f"{len(labels)} labels", name, first))
+    if metadata.detector_classes is not None:
+        rows.append(("detector classes", "", str(metadata.detector_classes)))
+    if rows:
+        print()
+        print_table(["the model states", "for", ""], rows)
 
 
 def _quantization(quantization: Report | None) -> str:

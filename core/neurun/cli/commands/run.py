@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from neurun.cli import options, placing
-from neurun.cli.output import print_error, print_json, print_table, printable, progress_bar
+from neurun.cli.output import print_applied, print_error, print_json, print_table, printable, progress_bar
 from neurun.errors import InputError
-from neurun.inputs import Preprocessing, read_labels
-from neurun.inputs.preprocessing import Layout
+from neurun.inputs import Preprocessing, read_labels, read_metadata
+from neurun.inputs.preprocessing import NORMALISATIONS, Layout
 from neurun.inputs.reading import split_name
 from neurun.jobs.journal import Journal
 from neurun.jobs.listing import list_files
@@ -27,12 +27,7 @@ from neurun.jobs.task import Task, run_locally
 from neurun.jsonable import jsonable
 from neurun.runtime.settings import thread_count
 
-NORMALISATIONS = {
-    "-1..1": ("127.5", "127.5"),
-    "0..1": ("0", "255"),
-    "0..255": ("0", "1"),
-    "imagenet": ("123.675,116.28,103.53", "58.395,57.12,57.375"),
-}
+_FILE_SUFFIXES = (".npy", ".npz", ".png")
 
 
 def command(
@@ -45,24 +40,34 @@ def command(
             "Given a folder, or more files than inputs, the model runs on each file.",
         ),
     ] = None,
-    labels: Annotated[Path | None, typer.Option(help="Class names; print the best classes.")] = None,
-    top: Annotated[int, typer.Option(min=1, help="How many classes to print.")] = 5,
+    labels: Annotated[Path | None, typer.Option(help="Class names, in place of any that the model carries.")] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, help="How many classes or boxes to give. By default 5, or all in a mask.")
+    ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="Save the outputs: a .npz or .npy file, or a folder for many files."),
+        typer.Option(
+            "--output",
+            "-o",
+            help="Save the outputs to a .npz or .npy file, or to a folder for many files; "
+            "or draw a mask or boxes into a .png file.",
+        ),
     ] = None,
     tensor: Annotated[
         list[str] | None, typer.Option(help="Give this tensor instead of the model's outputs; repeatable.")
     ] = None,
-    normalize: Annotated[
-        Literal["-1..1", "0..1", "0..255", "imagenet"] | None,
-        typer.Option(help="What pixels become. By default they fill an 8-bit input's range, or run from -1 to 1."),
-    ] = None,
+    normalize: options.NormalizeOption = None,
     mean: Annotated[str | None, typer.Option(metavar="M[,M,M]", help="Subtracted from pixels of 0 to 255.")] = None,
     std: Annotated[str | None, typer.Option(metavar="S[,S,S]", help="Then divides them.")] = None,
-    bgr: Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")] = False,
+    bgr: Annotated[bool | None, typer.Option("--bgr/--rgb", help="Whether the model takes blue or red first.")] = None,
     layout: Annotated[Layout | None, typer.Option(help="Where the input's shape allows both.")] = None,
-    sample_rate: Annotated[int, typer.Option(min=1000, max=768_000, help="Sounds are resampled to this.")] = 16_000,
+    sample_rate: Annotated[
+        int | None,
+        typer.Option(min=1000, max=768_000, help="Sounds are resampled to this. By default the model's, or 16000."),
+    ] = None,
+    ignore_metadata: Annotated[
+        bool, typer.Option("--ignore-metadata", help="Use none of the model's own preprocessing and labels.")
+    ] = False,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the files on a Ray cluster: `auto`, or HOST:PORT.")
     ] = None,
@@ -75,16 +80,18 @@ def command(
     json: options.JsonOption = False,
 ) -> None:
     """Run a model on files, or on all the files in a folder."""
-    if normalize:
-        if mean or std:
-            raise InputError("--normalize already sets --mean and --std", "give one or the others")
-        mean, std = NORMALISATIONS[normalize]
+    if normalize and (mean or std):
+        raise InputError("--normalize already sets --mean and --std", "give one or the others")
+    scaling = NORMALISATIONS[normalize] if normalize else (_numbers("--mean", mean), _numbers("--std", std))
     sources = inputs or []
-    preprocessing = Preprocessing(_numbers("--mean", mean), _numbers("--std", std), bgr, layout, sample_rate)
+    preprocessing = Preprocessing(*scaling, bgr, layout, sample_rate)
     arguments = options.session_arguments(backends, threads, option)
     arguments |= {"signature": signature, "outputs": tensor, "placement": placement, "executor": executor}
     names = read_labels(labels) if labels else None
-    task = Task(model, arguments, preprocessing, names, top, keep_outputs=output is not None)
+    metadata = read_metadata(model, signature=signature)
+    if ignore_metadata:
+        metadata = replace(metadata, inputs={}, labels={})
+    task = Task(model, arguments, metadata, preprocessing, names, top, keep_outputs=output is not None)
     if ray or any(map(os.path.isdir, sources)) or len(sources) > max(1, len(task.session.inputs)):
         _run_job(task, [Path(source) for source in sources], output, ray, json)
     else:
@@ -99,41 +106,47 @@ def _numbers(option: str, text: str | None) -> tuple[float, ...] | None:
 
 
 def _run_once(task: Task, sources: Sequence[str], output: Path | None, json: bool) -> None:
-    outputs, report = task.run(sources)
     if output:
         _check_destination(output, task, sources)
-        write_whole(output, npy_bytes(*outputs.values()) if output.suffix == ".npy" else npz_bytes(outputs))
+    suffix = output.suffix.lower() if output else None
+    outputs, report, png = task.run(sources, draw=suffix == ".png")
+    if output:
+        write_whole(output, png or (npy_bytes(*outputs.values()) if suffix == ".npy" else npz_bytes(outputs)))
+    print_applied(report.get("applied", {}))
     if json:
         print_json(report)
     elif "top" in report:
         rows = [[_cell(value) for value in best.values()] for best in report["top"]]
-        print_table(list(report["top"][0]) if rows else ["nothing was found"], rows, right=["row", "class", "score"])
+        columns = list(report["top"][0]) if rows else ["nothing was found"]
+        print_table(columns, rows, right=["row", "class", "score", "share"])
     else:
         cells = [(out["name"], f"{out['dtype']}{out['shape']}", _values(out)) for out in report["outputs"]]
         print_table(["output", "type", "values"], cells)
 
 
 def _check_destination(output: Path, task: Task, sources: Sequence[str]) -> None:
-    count = len(task.session.outputs)
-    if output.suffix not in (".npy", ".npz"):
-        raise InputError(f"cannot save to {str(output)!r}", "name a .npz file, or a .npy file for a single output")
-    if output.suffix == ".npy" and count > 1:
+    count, suffix = len(task.session.outputs), output.suffix.lower()
+    if suffix not in _FILE_SUFFIXES:
+        remedy = "name a .npz file, a .npy file for a single output, or a .png file for a mask or boxes"
+        raise InputError(f"cannot save to {str(output)!r}", remedy)
+    if suffix == ".npy" and count > 1:
         raise InputError(f"a .npy file holds one array, but the model has {count} outputs", "name a .npz file")
-    if output.resolve() in [split_name(source, task.session.inputs)[1].resolve() for source in sources]:
+    paths = [split_name(source, task.session.inputs)[1] for source in sources]
+    if output.exists() and any(path.exists() and output.samefile(path) for path in paths):
         raise InputError(f"saving to {str(output)!r} would overwrite an input", "choose another --output")
 
 
 def _run_job(task: Task, sources: Sequence[Path], output: Path | None, cluster: str | None, json: bool) -> None:
     if not sources:
         raise InputError("no files were given", "name files or folders")
-    if output and (output.is_file() or output.suffix in (".npy", ".npz")):
+    if output and (output.is_file() or output.suffix.lower() in _FILE_SUFFIXES):
         raise InputError(f"the results for many files do not fit in {str(output)!r}", "name a folder as --output")
     journal = Journal(output) if output else None
     files = list_files(sources, excluded=[journal.job, journal.results, journal.outputs] if journal else [])
     threads = task.session_arguments["threads"]
     task = replace(task, session_arguments={**task.session_arguments, "threads": (cluster and threads) or 1})
-    task.check_labels()
-    failed = 0
+    task.check(files.values())
+    failed, notes = 0, []
     with journal.resume(task, files) if journal else nullcontext(files) as waiting, progress_bar() as progress:
         if cluster:
             from neurun.ray import run_on_cluster
@@ -143,6 +156,9 @@ def _run_job(task: Task, sources: Sequence[Path], output: Path | None, cluster: 
             outcomes = run_locally(task, waiting, thread_count(threads))
         bar = progress.add_task("files", total=len(files), completed=len(files) - len(waiting))
         for outcome in outcomes:
+            if (applied := outcome.report.pop("applied", {})) not in notes:
+                notes.append(applied)
+                print_applied(applied)
             if journal:
                 journal.record(outcome)
             if "error" in outcome.report:
@@ -176,5 +192,5 @@ def _number(value: object) -> str:
 
 def _in_one_line(report: Report) -> str:
     if "top" in report:
-        return "; ".join(f"{best['label']} ({_cell(best['score'])})" for best in report["top"])
+        return "; ".join(f"{best['label']} ({_cell(best.get('score', best.get('share')))})" for best in report["top"])
     return "; ".join(f"{summary['name']}: {_values(summary)}" for summary in report["outputs"])

@@ -22,6 +22,7 @@ def command(
     model: options.ModelArgument,
     inputs: InputsArgument = None,
     shape: ShapeOption = None,
+    normalize: options.NormalizeOption = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Save the schedule as a .json file, for --placement.")
     ] = None,
@@ -37,7 +38,8 @@ def command(
         raise InputError(f"cannot save a schedule as {str(output)!r}", "name a .json file")
     arguments = options.session_arguments(backends, threads, option)
     with Session(model, signature=signature, placement={}, executor=executor, **arguments) as session:
-        chosen = schedule(session, inputs_for(session, inputs, shape))
+        arrays = inputs_for(session, inputs, shape, model=model, signature=signature, normalize=normalize)
+        chosen = schedule(session, arrays)
     if output:
         chosen.save(output)
     if json:

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 def list_files(sources: Sequence[Path], excluded: Collection[Path] = ()) -> dict[str, Path]:
     """The files named, and those of known kinds under the folders named, by path from their common folder."""
     sources = [Path(os.path.abspath(source)) for source in sources]
+    if len({source.drive.lower() for source in sources}) > 1:
+        raise InputError("the files are on several drives, so they have no common folder", "run a job for each drive")
     root = os.path.commonpath([source if source.is_dir() else source.parent for source in sources])
     skipped = {path.resolve() for path in excluded}
     files: list[Path] = []

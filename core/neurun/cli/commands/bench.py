@@ -76,6 +76,13 @@ def _peak_memory() -> int:
     """Of the whole process. On Linux, getrusage starts from the peak of the parent."""
     if sys.platform == "linux":
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    if sys.platform == "win32":
+        import ctypes
+
+        # PROCESS_MEMORY_COUNTERS is two 32-bit fields and eight sizes, of which the first is the peak.
+        counters, this_process = (ctypes.c_size_t * 10)(), ctypes.c_void_p(-1)
+        ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, ctypes.sizeof(counters))
+        return int(counters[8 // ctypes.sizeof(ctypes.c_size_t)])
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,6 +1,7 @@
 """The entry point. It is imported at every start, so the `onnx` package is not."""
 
 from importlib.util import find_spec
+from typing import Any
 
 from neurun.errors import Unsupported
 from neurun.plugin import Graph, Loader, ModelFile, hookimpl
@@ -24,6 +25,13 @@ class OnnxLoader:
         from neurun_onnx.loader import load
 
         return load(file)
+
+    def metadata(self, file: ModelFile) -> dict[str, Any]:
+        if find_spec("onnx") is None:
+            return {}
+        from neurun_onnx.properties import read_properties
+
+        return {"properties": read_properties(file.data)}
 
     def side_files(self, file: ModelFile) -> set[str]:
         if b"location" not in file.data or find_spec("onnx") is None:

@@ -52,9 +52,15 @@ def read_tensor(proto: TensorProto, model_path: Path | None, limits: Limits) -> 
         raise Invalid(f"the shape {list(proto.dims)} has a negative size")
     dtype = WORKING[proto.data_type]
     limits.check("tensor_bytes", math.prod(proto.dims) * dtype.itemsize, "the size in bytes of a constant")
-    if proto.data_location == TensorProto.EXTERNAL:
-        proto = TensorProto(data_type=proto.data_type, dims=proto.dims, raw_data=_external_bytes(proto, model_path))
-    return numpy_helper.to_array(proto).astype(dtype, copy=False)
+    return numpy_helper.to_array(inlined(proto, model_path)).astype(dtype, copy=False)
+
+
+def inlined(proto: TensorProto, model_path: Path | None) -> TensorProto:
+    """The tensor with its data inside it."""
+    if proto.data_location != TensorProto.EXTERNAL:
+        return proto
+    data = _external_bytes(proto, model_path)
+    return TensorProto(name=proto.name, data_type=proto.data_type, dims=proto.dims, raw_data=data)
 
 
 def _external_bytes(proto: TensorProto, model_path: Path | None) -> bytes:

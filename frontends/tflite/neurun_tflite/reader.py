@@ -1,4 +1,4 @@
-"""From the bytes of a .tflite file to records. Weights stay views of those bytes."""
+"""From the bytes of a .tflite or .circle file to records. Weights stay views of those bytes."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from neurun import Limits
 from neurun.errors import ModelError, Unsupported
 from neurun.plugin import Array
 from neurun_tflite import schema
+from neurun_tflite.circle_schema import CIRCLE
 from neurun_tflite.records import Model, Operator, Options, Scales, Signature, SparseLevel, Sparsity, Subgraph, Tensor
 from neurun_tflite.tables import Fields, Tables
 
 T = TypeVar("T")
 
-_SCHEMA_VERSION = 3
 _MOST_AXES = 16
+_PRODUCTS = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _CALLED_SUBGRAPHS = {
     "IF": ("ThenSubgraphIndex", "ElseSubgraphIndex"),
     "WHILE": ("CondSubgraphIndex", "BodySubgraphIndex"),
@@ -29,22 +30,25 @@ _CALLED_SUBGRAPHS = {
 }
 
 
+class _Damaged(Exception):
+    """Says how."""
+
+
 def parse(data: bytes, limits: Limits) -> Model:
+    dialect = CIRCLE if data[4:8] == b"CIR0" else schema.TFLITE
     try:
-        return _Reader(data, limits).model()
-    except (struct.error, TypeError, ValueError, OverflowError) as error:
-        raise _damaged(f"its {len(data):,} bytes do not hold all that it refers to") from error
-
-
-def _damaged(cause: str) -> ModelError:
-    return ModelError(f"the .tflite file is truncated or damaged: {cause}", "download or export it again")
+        return _Reader(data, limits, dialect).model()
+    except (_Damaged, struct.error, TypeError, ValueError, OverflowError) as error:
+        cause = error if isinstance(error, _Damaged) else f"its {len(data):,} bytes do not hold all that it refers to"
+        message = f"the {dialect.extension} file is truncated or damaged: {cause}"
+        raise ModelError(message, "download or export it again") from error
 
 
 def _checked(indices: Iterable[int], count: int, what: str) -> tuple[int, ...]:
     indices = tuple(indices)
     for index in indices:
         if not 0 <= index < count:
-            raise _damaged(f"it refers to {what} {index} of {count}")
+            raise _Damaged(f"it refers to {what} {index} of {count}")
     return indices
 
 
@@ -52,27 +56,39 @@ def _pick(items: Sequence[T], index: int, what: str) -> T:
     return items[_checked([index], len(items), what)[0]]
 
 
-def _operator_code(code: Fields) -> tuple[str, bool]:
+def _operator_code(code: Fields, dialect: schema.Dialect) -> tuple[str, bool]:
     """The name, and whether it is custom. Early files have only the field that is now deprecated."""
-    number = max(code["BuiltinCode"], code["DeprecatedBuiltinCode"])
-    name = schema.OPERATORS.get(number, f"builtin operator {number}")
+    numbers = code["BuiltinCode"], code["DeprecatedBuiltinCode"]
+    number = min(numbers) if dialect is CIRCLE and min(numbers) < 0 else max(numbers)
+    name = dialect.operators.get(number, f"builtin operator {number}")
     return (code["CustomCode"], True) if name == "CUSTOM" else (name, False)
 
 
+def _require_no_unsigned_hybrid(operator: Operator, tensors: Sequence[Tensor]) -> None:
+    """In a .tflite file uint8 weights of a float product are int8 under the wrong type. Other files may mean it."""
+    types = [tensors[index].type_name for index in operator.inputs if index is not None]
+    if {"UINT8", "CIRCLE_UINT4"} & set(types) and "FLOAT32" in types and operator.name in _PRODUCTS:
+        raise Unsupported(
+            f"{operator.name} of floats by unsigned weights is not supported", "put a DEQUANTIZE after the weights"
+        )
+
+
 class _Reader:
-    def __init__(self, data: bytes, limits: Limits) -> None:
-        self._data, self._limits = data, limits
+    def __init__(self, data: bytes, limits: Limits, dialect: schema.Dialect) -> None:
+        self._data, self._limits, self._dialect = data, limits, dialect
         self._tables = tables = Tables(data)
         self._root = root = tables.read(tables.root, schema.MODEL)
-        if root["Version"] != _SCHEMA_VERSION:
-            raise Unsupported(f"the file has schema version {root['Version']}, not {_SCHEMA_VERSION}")
+        if root["Version"] not in dialect.versions:
+            raise Unsupported(f"the file has schema version {root['Version']}, not {dialect.versions[0]}")
         self._buffers = [self._buffer(buffer) for buffer in tables.read_all(root["Buffers"], schema.BUFFER)]
-        self._codes = [_operator_code(code) for code in tables.read_all(root["OperatorCodes"], schema.OPERATOR_CODE)]
+        self._codes = [
+            _operator_code(code, dialect) for code in tables.read_all(root["OperatorCodes"], schema.OPERATOR_CODE)
+        ]
 
     def model(self) -> Model:
         subgraphs = tuple([self._subgraph(index, position) for index, position in enumerate(self._root["Subgraphs"])])
         if not subgraphs:
-            raise _damaged("it has no subgraph")
+            raise _Damaged("it has no subgraph")
         signatures = self._tables.read_all(self._root["SignatureDefs"], schema.SIGNATURE)
         return Model(subgraphs, {fields["SignatureKey"]: self._signature(fields, subgraphs) for fields in signatures})
 
@@ -84,23 +100,27 @@ class _Reader:
         return buffer["Data"] if buffer["Data"].size else self._appended(buffer["Offset"], buffer["Size"])
 
     def _subgraph(self, index: int, position: int) -> Subgraph:
-        read_all, subgraph = self._tables.read_all, self._tables.read(position, schema.SUBGRAPH)
+        read_all, subgraph = self._tables.read_all, self._tables.read(position, self._dialect.subgraph)
+        if subgraph.get("IsChannelsFirst"):
+            raise Unsupported("subgraphs with the data format CHANNELS_FIRST are not supported")
         self._limits.check("nodes", len(subgraph["Operators"]), "the number of operators")
-        tensors = tuple(map(self._tensor, read_all(subgraph["Tensors"], schema.TENSOR)))
+        tensors = tuple(map(self._tensor, read_all(subgraph["Tensors"], self._dialect.tensor)))
         operators = [self._operator(op, len(tensors)) for op in read_all(subgraph["Operators"], schema.OPERATOR)]
+        for operator in operators if self._dialect is CIRCLE else ():
+            _require_no_unsigned_hybrid(operator, tensors)
         inputs, outputs = (_checked(subgraph[key].tolist(), len(tensors), "tensor") for key in ("Inputs", "Outputs"))
         if len(set(inputs)) < len(inputs):
-            raise _damaged("it lists an input twice")
+            raise _Damaged("it lists an input twice")
         return Subgraph(index, tensors, tuple(operators), inputs, outputs)
 
     def _tensor(self, tensor: Fields) -> Tensor:
         name, shape, signature = tensor["Name"], tensor["Shape"].tolist(), tensor["ShapeSignature"].tolist()
         if len(shape) > _MOST_AXES or min(shape, default=0) < -1:
-            raise _damaged(f"tensor {name[:200]!r} has the shape {shape[: _MOST_AXES + 1]}")
+            raise _Damaged(f"tensor {name[:200]!r} has the shape {shape[: _MOST_AXES + 1]}")
         scales, unreadable = self._quantization(tensor["Quantization"]) if tensor["Quantization"] else (None, None)
         return Tensor(
             name=name,
-            type_name=schema.TYPES.get(tensor["Type"], "an unknown type"),
+            type_name=self._dialect.types.get(tensor["Type"], "an unknown type"),
             shape=tuple([1 if size == -1 else size for size in shape]),
             signature=tuple(signature if len(signature) == len(shape) else shape),
             scales=scales,
@@ -108,14 +128,16 @@ class _Reader:
             data=_pick(self._buffers, tensor["Buffer"], "buffer") if tensor["Buffer"] else None,
             is_variable=bool(tensor["IsVariable"]),
             has_rank=bool(tensor["HasRank"]),
-            unreadable="an external buffer" if tensor["ExternalBuffer"] else unreadable,
+            unreadable=self._dialect.stored_apart if tensor["StoredApart"] else unreadable,
         )
 
     def _quantization(self, position: int) -> tuple[Scales | None, str | None]:
         """The scales, or the name of another kind of quantization."""
         fields = self._tables.read(position, schema.QUANTIZATION)
         if fields["DetailsType"]:
-            return None, schema.QUANTIZATION_DETAILS.get(fields["DetailsType"], "an unknown kind of quantization")
+            return None, self._dialect.quantization_details.get(
+                fields["DetailsType"], "an unknown kind of quantization"
+            )
         if not fields["Scale"].size:
             return None, None
         zero_points = fields["ZeroPoint"] if fields["ZeroPoint"].size else np.zeros(1, np.int64)
@@ -134,7 +156,7 @@ class _Reader:
     def _indices(self, level: Fields, key: str) -> Array:
         layout = schema.INDEX_VECTORS.get(level[f"{key}Type"])
         if layout is None or level[key] is None:
-            raise _damaged("a sparse tensor lacks its indices")
+            raise _Damaged("a sparse tensor lacks its indices")
         values: Array = self._tables.read(level[key], layout)["Values"]
         return values
 
@@ -156,7 +178,7 @@ class _Reader:
         )
 
     def _options(self, operator: Fields) -> Options:
-        for key, members in (("BuiltinOptions", schema.OPTIONS), ("BuiltinOptions2", schema.OPTIONS_2)):
+        for key, members in (("BuiltinOptions", self._dialect.options), ("BuiltinOptions2", schema.OPTIONS_2)):
             if operator[key] and operator[f"{key}Type"] in members:
                 return Options(self._tables.read(operator[key], members[operator[f"{key}Type"]]))
         return Options()

@@ -5,6 +5,8 @@ The generated bindings on PyPI lag the schema, and importing them takes longer t
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 OPERATORS = dict(enumerate("""
     ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE EMBEDDING_LOOKUP FLOOR
     FULLY_CONNECTED HASHTABLE_LOOKUP L2_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOGISTIC
@@ -47,7 +49,7 @@ BUFFER = "Data:[u8] Offset:u64 Size:u64"
 SUBGRAPH = "Tensors:[table] Inputs:[i32] Outputs:[i32] Operators:[table]"
 TENSOR = (
     "Shape:[i32] Type:i8 Buffer:u32 Name:text Quantization:table IsVariable:bool Sparsity:table ShapeSignature:[i32] "
-    "HasRank:bool - ExternalBuffer:u32"
+    "HasRank:bool - StoredApart:u32"
 )
 QUANTIZATION = "- - Scale:[f32] ZeroPoint:[i64] DetailsType:u8 - QuantizedDimension:i32"
 SPARSITY = "TraversalOrder:[i32] BlockMap:[i32] DimMetadata:[table]"
@@ -144,3 +146,30 @@ OPTIONS_2 = {
     20: "ReduceFunction:i32",  # ReduceWindow
     21: "- DecompositionSubgraphIndex:i32",  # StableHLOComposite
 }  # fmt: skip
+
+
+class Dialect(NamedTuple):
+    """What differs between .tflite and its sibling, .circle. `stored_apart` names a tensor's last field."""
+
+    extension: str
+    versions: tuple[int, ...]
+    operators: dict[int, str]
+    types: dict[int, str]
+    options: dict[int, str]
+    quantization_details: dict[int, str]
+    subgraph: str
+    tensor: str
+    stored_apart: str
+
+
+TFLITE = Dialect(
+    extension=".tflite",
+    versions=(3,),
+    operators=OPERATORS,
+    types=TYPES,
+    options=OPTIONS,
+    quantization_details=QUANTIZATION_DETAILS,
+    subgraph=SUBGRAPH,
+    tensor=TENSOR,
+    stored_apart="an external buffer",
+)

@@ -18,7 +18,11 @@ _NATIVE = (
 DTYPES = {name: np.dtype(name.lower()) for name in _NATIVE}
 
 # Types that NumPy lacks. Constants of them are widened as they are read.
-_WIDENED: dict[str, DType] = {"INT4": np.dtype("int8"), "BFLOAT16": np.dtype("float32")}
+_WIDENED: dict[str, DType] = {
+    "INT4": np.dtype("int8"),
+    "CIRCLE_UINT4": np.dtype("uint8"),
+    "BFLOAT16": np.dtype("float32"),
+}
 
 # Converters give a tensor that was always zero a scale such as 1e-43, whose reciprocal overflows float32.
 _LEAST_SCALE = 1e-30
@@ -69,15 +73,15 @@ def contents_of(tensor: Tensor, limits: Limits) -> Array:
 
 def _elements(tensor: Tensor, count: int) -> Array:
     raw = np.empty(0, np.uint8) if tensor.data is None else tensor.data
-    bits = {"INT4": 4, "BFLOAT16": 16}.get(tensor.type_name) or 8 * dtype_of(tensor).itemsize
+    bits = {"INT4": 4, "CIRCLE_UINT4": 4, "BFLOAT16": 16}.get(tensor.type_name) or 8 * dtype_of(tensor).itemsize
     needed = -(-count * bits // 8)
     if raw.size < needed:
         raise Invalid(f"tensor {tensor.name!r} needs {needed:,} bytes, but its buffer has {raw.size:,}")
     raw = raw[:needed]
     match tensor.type_name:
-        case "INT4":
-            pairs = raw.view(np.int8)
-            return (np.stack([pairs << 4, pairs], axis=-1) >> 4).reshape(-1)[:count]
+        case "INT4" | "CIRCLE_UINT4":
+            pairs: Array = raw.view(dtype_of(tensor))
+            return np.asarray(np.stack([pairs << 4, pairs], axis=-1) >> 4).reshape(-1)[:count]
         case "BFLOAT16":
             return (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         case "BOOL":

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from neurun import Session
+from neurun import Graph, Session, placeholder
 from neurun.conformance import Case, Status, Subject
 from neurun.errors import BackendError
 from neurun_acl_cl import OpenCl, OpenClOptions
@@ -17,6 +17,9 @@ def require_device():
         OpenCl(OpenClOptions(), 1).close()
     except BackendError as error:
         unavailable(str(error))
+    # The driver's one check comes now, before any test has changed what the device seems to be.
+    x = placeholder("x", (1,))
+    open_session(Graph([x], x + 1)).close()
 
 
 def pretend(monkeypatch, **traits):

@@ -63,8 +63,9 @@ def test_oclgrind_sees_no_stray_access_or_race(tmp_path, arguments):
 MISSING_BARRIERS = """
 import numpy as np, neurun
 from neurun_acl_cl.codegen.code import Code
-Code.barrier = lambda code: None
 x = neurun.placeholder("x", (1, 256))
+neurun.Session(neurun.Graph([x], x + 1), ["acl_cl"])  # so that the driver is checked with its barriers
+Code.barrier = lambda code: None
 neurun.Session(neurun.Graph([x], neurun.ops.Softmax()(x)), ["acl_cl"]).run(np.ones((1, 256), np.float32))
 """
 

@@ -11,7 +11,7 @@ import pytest
 
 from neurun import Graph, Session, ops, placeholder
 from neurun.errors import BackendError
-from neurun_acl_cl import devices, programs
+from neurun_acl_cl import devices, driver_check, programs
 from neurun_acl_cl.codegen import dialect
 from neurun_acl_cl.driver import calling
 from neurun_acl_cl.memory import DeviceMemory
@@ -23,11 +23,15 @@ def increment(size=4):
     return Graph([x], {"y": x + 1})
 
 
-def fake_device(name, kind, unified=True, units=1, version="OpenCL 1.2"):
+def fake_device(name, kind, unified=True, units=1, **others):
+    usual = {
+        "version": "OpenCL 1.2", "opencl_c_version": "OpenCL C 1.2", "profile": "FULL_PROFILE", "extensions": "",
+        "max_parameter_size": 1024, "available": True, "compiler_available": True, "endian_little": True,
+    }  # fmt: skip
+    platform = SimpleNamespace(name="Acme")
     return SimpleNamespace(
-        name=name, type=kind, host_unified_memory=unified, max_compute_units=units, version=version,
-        platform=SimpleNamespace(name="Acme"), available=True, compiler_available=True, endian_little=True,
-    )  # fmt: skip
+        name=name, type=kind, host_unified_memory=unified, max_compute_units=units, platform=platform, **usual | others
+    )
 
 
 DEVICES = [
@@ -66,6 +70,9 @@ def platform_with(*found):
         ([], "no OpenCL driver.*install"),
         ([platform_with()], "no usable device.*check"),
         ([platform_with(fake_device("CPU", 2, version="PoCL HSTR: pthread-x86_64-gnu-generic"))], "older than.*newer"),
+        ([platform_with(fake_device("Old", 4, opencl_c_version="OpenCL C 1.1 Mesa"))], "Old .* lacks OpenCL C 1.2"),
+        ([platform_with(fake_device("Tiny", 4, profile="EMBEDDED_PROFILE"))], "Tiny .* lacks 64-bit integers"),
+        ([platform_with(fake_device("Tiny", 4, max_parameter_size=256))], "256 bytes of arguments"),
     ],
 )
 def test_without_a_driver_other_backends_work(monkeypatch, platforms, message):
@@ -73,6 +80,26 @@ def test_without_a_driver_other_backends_work(monkeypatch, platforms, message):
     with pytest.raises(BackendError, match=message):
         open_session(increment())
     assert Session(increment(), ["cpu"]).run(np.zeros(4, np.float32))["y"].tolist() == [1] * 4
+
+
+def test_a_usable_device_is_chosen_over_a_gpu_that_is_too_old(monkeypatch):
+    old = fake_device("Old", cl.device_type.GPU, opencl_c_version="OpenCL C 1.1")
+    monkeypatch.setattr(cl, "get_platforms", lambda: [platform_with(old, DEVICES[0])])
+    assert devices.choose(devices.all_devices(), None) is DEVICES[0]
+
+
+def test_a_driver_is_checked_once_and_refused_if_it_computes_wrongly(monkeypatch, tmp_path):
+    def as_a_new_process(cache):
+        monkeypatch.setenv("NEURUN_CACHE_DIR", str(tmp_path / cache))
+        monkeypatch.setattr(driver_check, "_passed", set())
+        return open_session(increment())
+
+    as_a_new_process("first")
+    monkeypatch.setattr(dialect, "_COMMON", dialect._COMMON + "#undef convert_int_rte\n#define convert_int_rte (int)\n")
+    assert as_a_new_process("first").run(np.zeros(4, np.float32))["y"].tolist() == [1] * 4
+    for _ in range(2):
+        with pytest.raises(BackendError, match=r"computes wrongly: rounding gives \[0, 4, 11, 12.*update the driver"):
+            as_a_new_process("second")
 
 
 def test_a_failed_build_quotes_the_compiler(monkeypatch):

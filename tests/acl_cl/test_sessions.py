@@ -49,7 +49,7 @@ def test_a_binary_is_not_reused_by_another_driver(monkeypatch, dense):
     monkeypatch.setattr(programs.Program, "_compile", lambda *given: compiled.append(1) or compile_(*given))
     monkeypatch.setattr(cl.Device, "driver_version", "another")
     check(dense)
-    assert compiled == [1]
+    assert len(compiled) == 2  # the check of a new driver, then the model
 
 
 def test_a_binary_that_the_driver_refuses_is_built_again(monkeypatch, dense):

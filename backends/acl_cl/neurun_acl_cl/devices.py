@@ -15,6 +15,8 @@ _LARGEST_GROUP = 256
 # Drivers keep a little local memory for themselves.
 _RESERVED_LOCAL_BYTES = 64
 _DP4A = 61
+# What the full profile promises, and kernels with many inputs count on.
+_ARGUMENT_BYTES = 1024
 
 
 def all_devices() -> list[cl.Device]:
@@ -22,14 +24,15 @@ def all_devices() -> list[cl.Device]:
         platforms = _platforms()
         found = (device for platform in platforms for device in platform.get_devices())
         devices = [d for d in found if d.available and d.compiler_available and d.endian_little]
-        usable = [device for device in devices if not _outdated_pocl(device)]
-    if usable:
-        return usable
-    if devices:
-        raise BackendError(
-            "the only OpenCL driver is a PoCL that is older than this processor and cannot compile for it",
-            "install your GPU's OpenCL driver, or a newer PoCL such as Debian's pocl-opencl-icd",
-        )
+        shortcomings = list(map(_shortcoming, devices))
+        if usable := [device for device, lack in zip(devices, shortcomings, strict=True) if not lack]:
+            return usable
+        if devices:
+            reasons = "; ".join(f"{label(d)} {lack}" for d, lack in zip(devices, shortcomings, strict=True))
+            raise BackendError(
+                f"no OpenCL device is usable: {reasons}",
+                "install your GPU's latest OpenCL driver, or a newer PoCL such as Debian's pocl-opencl-icd",
+            )
     if platforms:
         raise BackendError(
             "the installed OpenCL drivers offer no usable device",
@@ -50,9 +53,18 @@ def _platforms() -> Sequence[cl.Platform]:
         raise
 
 
-def _outdated_pocl(device: cl.Device) -> bool:
-    """PoCL calls an x86 processor that its LLVM does not know 'generic', and then fails every build."""
-    return "PoCL" in device.version and "x86_64" in device.version and device.version.endswith("-generic")
+def _shortcoming(device: cl.Device) -> str | None:
+    """Why the generated programs cannot run on a device, if they cannot."""
+    # PoCL calls an x86 processor that its LLVM does not know 'generic', and then fails every build.
+    if "PoCL" in device.version and "x86_64" in device.version and device.version.endswith("-generic"):
+        return "has a PoCL that is older than this processor and cannot compile for it"
+    if device.version.startswith("OpenCL 1.0") or device.opencl_c_version.startswith(("OpenCL C 1.0", "OpenCL C 1.1")):
+        return "lacks OpenCL C 1.2"
+    if device.profile == "EMBEDDED_PROFILE" and "cles_khr_int64" not in device.extensions.split():
+        return "lacks 64-bit integers"
+    if device.max_parameter_size < _ARGUMENT_BYTES:
+        return f"allows a kernel {device.max_parameter_size} bytes of arguments, not {_ARGUMENT_BYTES}"
+    return None
 
 
 def is_gpu(device: cl.Device) -> bool:

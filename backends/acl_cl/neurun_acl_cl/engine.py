@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from neurun import ops
@@ -9,6 +10,7 @@ from neurun.plugin import Declined, Graph, Node
 from neurun_acl_cl import devices
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.driver import calling
+from neurun_acl_cl.driver_check import require_correct_driver
 from neurun_acl_cl.kernels import heads
 from neurun_acl_cl.memory import DeviceMemory
 from neurun_acl_cl.scheduling import Launch, schedule
@@ -46,9 +48,13 @@ class Engine:
         return head if isinstance(head, Declined) else None
 
     def compile(self, partition: Graph) -> DeviceStage:
+        require_correct_driver(self.memory, lambda cases: self._compile(cases, schedule))
+        return self._compile(partition, self._schedule)
+
+    def _compile(self, partition: Graph, scheduler: Callable[[Graph, Traits], list[Launch]]) -> DeviceStage:
         traits = self.traits
         while True:
-            launches = self._schedule(partition, traits)
+            launches = scheduler(partition, traits)
             stage = DeviceStage(partition, launches, traits, self.memory)
             refused = [kernel.group_size for kernel in stage.kernels if not stage.program.fits(kernel)]
             if not refused:

@@ -123,6 +123,9 @@ def spell(term: Term, arguments: Sequence[str], source: DType) -> str:
             return f"as_{name}({x})"
         case "narrow":
             return x
+        case "select" if term.dtype == "int8":
+            # rusticl 22 crashes on a conditional between a char and a constant, but not on the built-ins.
+            return "select((char){2}, (char){1}, (char){0})".format(*arguments)
         case "select":
             return "{} ? {} : {}".format(*arguments)
         case "not":
@@ -137,7 +140,7 @@ def spell(term: Term, arguments: Sequence[str], source: DType) -> str:
         case "add" | "sub" | "mul" | "shl" | "neg" | "muladd" if kind != "f":
             return _wrapping(term, arguments)
         case "min" | "max" if kind != "f":
-            return f"{x} {'<' if term.primitive == 'min' else '>'} {arguments[1]} ? {x} : {arguments[1]}"
+            return f"{term.primitive}(({name}){x}, ({name}){arguments[1]})"
         case "abs" if kind != "f":
             return f"({name})abs(({name}){x})"
         case "mul" | "min" | "max":
@@ -165,9 +168,13 @@ def _cast(x: str, source: DType, target: DType) -> str:
         return f"{x} != 0"
     if target == "float16":
         return f"{'double' if source == 'float64' else 'float'}_to_half({x})"
-    converted = f"({c_type(target)}){x}"
+    if source.kind == "i" and source.itemsize < 8 and target == "int64":
+        # After a plain cast, rusticl 22 compares the result with a constant wrongly.
+        return f"upsample((int){x} >> 31, (uint){x})"
     if source.kind != "f" or target.kind == "f":
-        return converted
+        return f"({c_type(target)}){x}"
+    # It miscompiles a choice between chars too, so narrow types go through int.
+    wide = target if target.itemsize >= 4 else np.dtype("int32")
     # The saturating built-ins may give anything for NaN.
-    low, high = (f"{literal(bound, source)} ? {literal(bound, target)}" for bound in integer_range(target))
-    return f"{x} != {x} ? 0 : {x} <= {low} : {x} >= {high} : {converted}"
+    low, high = (f"{literal(bound, source)} ? {literal(bound, wide)}" for bound in integer_range(target))
+    return f"{x} != {x} ? 0 : {x} <= {low} : {x} >= {high} : ({c_type(wide)}){x}"

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 
 from neurun import ops
-from neurun.plugin import Node
+from neurun.plugin import Node, Value
 from neurun_acl_cl.codegen.code import Code, Compute, IndexCheck, Lanes
+from neurun_acl_cl.codegen.dialect import c_type
 from neurun_acl_cl.codegen.index import Index, ravel
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.head import Head, heads, mapped
 from neurun_acl_cl.kernels.movement import in_runs
 
 
-def _checked(code: Code, check: IndexCheck, index: str, extent: int, wrap: bool) -> Index:
-    given = code.let("long", index)
+def _checked(code: Code, check: IndexCheck, indices: Value, index: str, extent: int, wrap: bool) -> Index:
+    given = code.let(c_type(indices.dtype), index)
     with code.when(f"{given} < {-extent if wrap else 0} || {given} >= {extent}"):
         with code.when(f"!atomic_xchg({code.pointer(check, 'int', writing=True)}, 1)"):
             report = code.pointer(check, "long", writing=True)
@@ -36,7 +37,7 @@ def gather(op: ops.Gather, node: Node, traits: Traits) -> Head:
 
     def compute(code: Code, index: Index, width: int) -> Lanes:
         batch, row, pick, rest = index.unravel([batches, outer, picks, inner])
-        position = _checked(code, check, code.read(indices, batch * picks + pick)[0], extent, op.wrap)
+        position = _checked(code, check, indices, code.read(indices, batch * picks + pick)[0], extent, op.wrap)
         return code.read(x, ravel([batch, row, position, rest], [batches, outer, extent, inner]), width)
 
     return _own_kernel(compute, inner)
@@ -51,7 +52,7 @@ def gather_nd(op: ops.GatherND, node: Node, traits: Traits) -> Head:
     def compute(code: Code, index: Index, width: int) -> Lanes:
         pick, rest = divmod(index, inner)
         given = code.read(indices, pick * depth, depth)
-        at = [_checked(code, check, i, extent, op.wrap) for i, extent in zip(given, extents, strict=True)]
+        at = [_checked(code, check, indices, i, extent, op.wrap) for i, extent in zip(given, extents, strict=True)]
         return code.read(x, ravel(at, extents) * inner + rest, width)
 
     return _own_kernel(compute, inner)

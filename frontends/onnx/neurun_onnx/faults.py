@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from types import TracebackType
 
+from onnx.shape_inference import InferenceError
+
 from neurun.errors import Invalid, NeurunError
 
-_FROM_BAD_VALUES = (ArithmeticError, LookupError, MemoryError, RecursionError, TypeError, ValueError)
+_FROM_BAD_VALUES = (ArithmeticError, LookupError, MemoryError, RecursionError, TypeError, ValueError, InferenceError)
 
 
 class Blame:

@@ -64,7 +64,7 @@ def test_pixels_are_quantized_unless_that_only_undoes_the_scaling(run, dtype, qu
     assert_array_equal(np.load("y.npy"), wanted)
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "inspect", "schedule"])
+@pytest.mark.parametrize("command", ["run", "bench", "inspect", "schedule", "compare"])
 def test_a_float_model_that_states_nothing_waits_for_a_choice(run, command):
     model, brief = build(models.colour_classifier()), ["-b", "cpu", *["--runs", "1"] * (command == "bench")]
     refused = run(model, "photo.png", *brief, command=command)

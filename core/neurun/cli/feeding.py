@@ -28,21 +28,20 @@ def inputs_for(
     files: Sequence[str] | None,
     shapes: Sequence[str] | None,
     *,
-    model: str | None = None,
-    signature: str | None = None,
-    normalize: str | None = None,
+    model: str,
+    signature: str | None,
+    normalize: str | None,
 ) -> dict[str, Array]:
     """Pictures and sounds are prepared as `model` states."""
     if files and shapes:
         raise InputError("the input files already decide the shapes", "leave out --shape")
     if files:
-        from neurun.inputs import Metadata, Preprocessing, read_metadata
+        from neurun.inputs import Preprocessing, read_metadata
         from neurun.inputs.preprocessing import NORMALISATIONS
         from neurun.inputs.reading import InputReader
 
-        normalize = normalize if model else "-1..1"  # `neurun compare` passes neither yet.
         chosen = Preprocessing(*NORMALISATIONS[normalize]) if normalize else Preprocessing()
-        reader = InputReader(chosen, read_metadata(model, signature=signature) if model else Metadata())
+        reader = InputReader(chosen, read_metadata(model, signature=signature))
         arrays = reader.read(files, session.inputs)[0]
         print_applied(reader.applied)
         return arrays

@@ -25,6 +25,7 @@ def command(
     ],
     inputs: InputsArgument = None,
     shape: ShapeOption = None,
+    normalize: options.NormalizeOption = None,
     signature: options.SignatureOption = None,
     threads: options.ThreadsOption = None,
     option: options.BackendOptionsOption = None,
@@ -39,7 +40,8 @@ def command(
     with Session(
         model, used, threads, signature=signature, options=options.backend_options(option), placement={}
     ) as session:
-        comparison = compare(session, inputs_for(session, inputs, shape), reference, candidate)
+        arrays = inputs_for(session, inputs, shape, model=model, signature=signature, normalize=normalize)
+        comparison = compare(session, arrays, reference, candidate)
     first = comparison.first_divergence
     if json:
         print_json(asdict(comparison) | {"first_divergence": first and asdict(first)})

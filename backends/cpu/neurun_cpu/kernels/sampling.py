@@ -1,10 +1,11 @@
+import math
 import secrets
 
 import numpy as np
 
 from neurun import ops
-from neurun.errors import Unsupported
 from neurun.plugin import Array, Node
+from neurun_cpu.fingerprint import fingerprints
 from neurun_cpu.staging import kernel
 
 _WORD = 0xFFFFFFFF
@@ -12,14 +13,8 @@ _WORD = 0xFFFFFFFF
 
 @kernel
 def fingerprint(op: ops.Fingerprint, node: Node, x: Array) -> Array:
-    try:
-        import farmhash
-    except ImportError:
-        raise Unsupported("fingerprints need the package cityhash", remedy="pip install cityhash") from None
-
-    shape = x.shape[:-1]
-    hashes = [farmhash.Fingerprint64(x[row].tobytes()) for row in np.ndindex(shape)]
-    return np.array(hashes, np.uint64).view(np.int64).reshape(shape)
+    rows = np.ascontiguousarray(x).view(np.uint8).reshape(math.prod(x.shape[:-1]), x.shape[-1] * x.itemsize)
+    return fingerprints(rows).view(np.int64).reshape(x.shape[:-1])
 
 
 @kernel

@@ -12,7 +12,11 @@ def open_session(request, monkeypatch):
         require_device()
     if request.param == "acl_cl_gpu":
         pretend(monkeypatch)
-    return lambda model, **arguments: Session(model, [backend], **arguments)
+
+    def open_(model, fallback=False, **arguments):
+        return Session(model, list(dict.fromkeys([backend, "cpu"])) if fallback else [backend], **arguments)
+
+    return open_
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 OPSET = 21
-MOST_ELEMENTS = 60_000
 # As shares of a tensor's greatest magnitude.
 NOISE, MOST_DRIFT = 1e-6, 1e-4
 
@@ -82,6 +81,7 @@ class Builder:
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
         self.nodes, self.constants, self.read = [], [], set()
+        self.most_elements = 60_000
         self._numbers = itertools.count()
         self.drop_step()
 
@@ -144,7 +144,7 @@ class Builder:
         session, runs = onnx_runtime(model), range(len(inputs[0].values))
         try:
             values = [session.run(None, {x.name: x.values[run] for x in inputs})[0] for run in runs]
-            require(all(value.size <= MOST_ELEMENTS and value.ndim == values[0].ndim <= 5 for value in values))
+            require(all(value.size <= self.most_elements and value.ndim == values[0].ndim <= 5 for value in values))
             twins = [session.run(None, {x.name: x.twins[run] for x in inputs})[0] for run in runs]
         except Exception as error:  # ONNX Runtime's errors have no base class of their own
             raise Unfit from error
@@ -155,6 +155,13 @@ class Builder:
         noise = np.random.default_rng(0)
         twins = [np.asarray(t + noise.uniform(-NOISE, NOISE, t.shape) * peak(t), "float32") for t in twins]
         return Tensor(name, values, twins)
+
+    def require_loadable(self, inputs, output):
+        """With the whole graph, ONNX Runtime infers shapes, and at times rejects a step that it can run."""
+        try:
+            onnx_runtime(model_of(self.nodes + self._nodes, inputs, [output.info()], self.constants + self._constants))
+        except Exception as error:
+            raise Unfit from error
 
     @property
     def reads_exact_tensors(self):

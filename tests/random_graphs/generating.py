@@ -40,7 +40,7 @@ def generate(seed, most_steps=None):
     while len(steps) < wanted:
         step = d.pick(*STEPS)
         with suppress(Unfit):
-            results.append(_add_step(d, step))
+            results.append(_add_step(d, step, declared))
             steps.append(step.__name__)
         d.drop_step()
     outputs = [y for i, y in enumerate(results) if y.name not in d.read or (seed + i) % 7 == 0]
@@ -58,6 +58,13 @@ def _draw_sizes(d):
     # Sizes of 1 and 0 rule many steps out, so only some graphs meet them.
     least = d.pick(1, 5)
     choices = {name: [size for size in SIZES[name] if size >= least or name == "batch"] for name in free}
+    if d.chance(0.1):
+        # Large enough for threads to share the work, and for rows to stream through the cache.
+        d.most_elements *= 10
+        fixed |= {"height": 56, "width": 61, "length": 130}
+        choices |= {
+            name: [*sizes[:2], fixed[name], 2 * fixed[name] // 3] for name, sizes in choices.items() if name != "batch"
+        }
     runs = [fixed | {name: d.pick(*choices[name]) for name in free} for _ in range(4 if free else 1)]
     if (emptied := d.pick(*SIZES)) in free and emptied in ("batch", "length") and d.chance(0.6):
         d.pick(*runs)[emptied] = 0
@@ -96,10 +103,11 @@ def _add_inputs(d):
     return declared
 
 
-def _add_step(d, step):
+def _add_step(d, step, declared):
     y = d.evaluate(step(d))
     if d.quantized:
         y = _quantize(d, y, step.exact and d.reads_exact_tensors)
+    d.require_loadable(declared, y)
     d.keep_step()
     # One step's difference could grow without bound, so nothing reads a tensor that may have been rounded either way.
     if y.exact or not d.quantized:

@@ -1,6 +1,9 @@
 """Runs an example in one session for each backend and thread count, against ONNX Runtime and `cpu`."""
 
 import traceback
+from itertools import chain
+
+import numpy as np
 
 from neurun import Session
 from neurun.conformance.tolerances import EXACT, Tolerance
@@ -19,6 +22,7 @@ def faults(example, backends=BACKENDS):
     """A line for each session that goes wrong. `cpu` takes the nodes that a backend declines."""
     judge = onnx_runtime(example.model)
     references = {"ONNX Runtime": [judge.run(None, inputs) for inputs in example.runs]}
+    on_one_thread = []
     for backend, threads in [("cpu", 1), *((backend, threads) for backend in backends for threads in (1, 2))]:
         results = []
         try:
@@ -30,8 +34,11 @@ def faults(example, backends=BACKENDS):
             continue
         if mismatch := next(_mismatches(example, results, references), None):
             yield f"{backend} on {threads} threads, {mismatch}"
+        elif threads > 1 and not all(map(np.array_equal, chain(*results), chain(*on_one_thread))):
+            yield f"{backend} gives other bits on {threads} threads than on one"
         elif backend == "cpu":
             references["cpu"] = results
+        on_one_thread = results
 
 
 def _mismatches(example, results, references):

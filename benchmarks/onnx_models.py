@@ -43,19 +43,63 @@ def minilm(name: str = "model.onnx") -> Path:
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}"))
 
 
-def resnet50() -> Path:
-    """Exported once, by PyTorch."""
-    path = user_cache_path("neurun-benchmarks", ensure_exists=True) / "resnet-50.onnx"
+def _made_once(name: str, write: Callable[[Path], object]) -> Path:
+    path = user_cache_path("neurun-benchmarks", ensure_exists=True) / name
     if not path.exists():
+        write(draft := path.with_suffix(f".{os.getpid()}.onnx"))
+        draft.replace(path)
+    return path
+
+
+def resnet50() -> Path:
+    def export(path: Path) -> None:
         import torch
         from transformers import ResNetForImageClassification
 
         network = ResNetForImageClassification.from_pretrained("microsoft/resnet-50", return_dict=False).eval()
-        free, draft = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}, path.with_suffix(f".{os.getpid()}")
-        example = (torch.zeros(1, 3, 224, 224),)
-        torch.onnx.export(network, example, draft, input_names=list(free), dynamic_axes=free, dynamo=False)
-        draft.replace(path)
-    return path
+        free, example = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}, (torch.zeros(1, 3, 224, 224),)
+        torch.onnx.export(network, example, path, input_names=list(free), dynamic_axes=free, dynamo=False)
+
+    return _made_once("resnet-50.onnx", export)
+
+
+def optimised_minilm() -> Path:
+    def optimise(path: Path) -> None:
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        optimize_model(str(minilm()), "bert", num_heads=12, hidden_size=384).save_model_to_file(str(path))
+
+    return _made_once("minilm-optimised.onnx", optimise)
+
+
+def kokoro() -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx"))
+
+
+def rcnn(name: str) -> Path:
+    """torchvision's "fasterrcnn" or "maskrcnn". Its trained weights are not on the Hub, so they are seeded ones."""
+
+    def export(path: Path) -> None:
+        import torch
+        import torchvision
+
+        torch.manual_seed(0)
+        sizes = {"min_size": 480, "max_size": 640, "box_score_thresh": 0.0, "box_detections_per_img": 20}
+        network = torchvision.models.get_model(f"{name}_resnet50_fpn", weights=None, weights_backbone=None, **sizes)
+        # Untrained, the activations would grow from layer to layer. One pass gives the batch norms their statistics.
+        for module in network.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = 1.0
+        with torch.no_grad():
+            network.backbone(torch.randn(1, 3, 256, 256))
+        free, example = {"image": {1: "height", 2: "width"}}, ([torch.rand(3, 480, 640)],)
+        torch.onnx.export(
+            network.eval(), example, path, input_names=list(free), dynamic_axes=free, opset_version=17, dynamo=False
+        )
+
+    return _made_once(f"{name}.onnx", export)
 
 
 def _shared(name: str, *feeds: Feed) -> tuple[str, Model]:

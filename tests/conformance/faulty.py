@@ -95,6 +95,8 @@ class PadsMaxPoolWithZeros(Honest):
     accepts = ops.MaxPool2D
 
     def compute(self, op, node, x):
+        if not x.size:
+            return on_cpu(op, node, [x])
         left, right, top, bottom = op.padding.value
         padded = np.pad(x, ((0, 0), (top, bottom), (left, right), (0, 0)))
         return on_cpu(op.replace(padding=Padding.valid()), node, [padded])

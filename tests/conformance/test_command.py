@@ -105,6 +105,8 @@ def test_filters_combine(cli):
         (["--backend", "cpu", "--option", "speed"], "NAME=VALUE"),
         (["--backend", "cpu", "--known-failures", "absent.txt"], "cannot read the known failures"),
         (["--backend", "cpu", "--junit", f"{__file__}/report.xml"], __file__),
+        (["--backend", "cpu", "--model", "absent.tflite"], "absent.tflite"),
+        (["--backend", "cpu", "--shape", "1,2"], "name it with --model"),
         (["--backend", "faulty"], "no such device"),
         (["--backend", "faulty", "--in-process"], "no such device"),
     ],
@@ -137,3 +139,11 @@ def test_the_suite_as_a_third_partys_pytest_tests(pytester):
 def test_the_list_as_json(cli):
     arguments = "conformance", "-b", "cpu", "--list", "--op", "Pad"
     assert cli(*arguments, "--json").json == cli(*arguments).stdout.splitlines()
+
+
+def test_the_report_fits_the_terminal(conformance, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    lines = conformance(faulty.SwapsPadding, "--case", "*/window/*", "--case", "*/seldom").stdout.splitlines()
+    assert [line for line in lines if len(line) > 80 and "rerun: " not in line] == []
+    assert any("more failures" in line for line in lines)
+    assert len(lines) < 70

@@ -12,6 +12,7 @@ import pytest
 
 from neurun import ops
 from neurun.conformance import Draw, Subject, Tolerance, all_cases, select
+from neurun.conformance.tolerances import rounding_bias
 from neurun.errors import Invalid
 from neurun.formulas.functions import BINARY, UNARY
 from neurun.plugin import Operation
@@ -82,6 +83,8 @@ def test_a_sample_reaches_every_operation_and_dtype_before_it_repeats_one():
         ([1.0], [np.nan], Tolerance(absolute=1e9), "got 1.0, wanted nan"),
         ([1e308], [np.inf], Tolerance(relative=1), "wanted inf"),
         ([2**62 + 1], [2**62], Tolerance(), "1 of 1 elements differ"),
+        ([1, 0, 0, 0], [0, 0, 0, 0], Tolerance(absolute=1, share=0.25), None),
+        ([1, 1, 0, 0], [0, 0, 0, 0], Tolerance(absolute=1, share=0.25), "50.0% of the elements differ"),
         (1, 2, Tolerance(), "at []: got 1, wanted 2"),
         ([1], [[1]], Tolerance(), "got int64[1], wanted int64[1, 1]"),
     ],
@@ -113,3 +116,24 @@ def test_the_support_matrix_credits_a_backend_only_with_what_it_was_given():
 def test_the_suite_is_importable_without_the_modules_of_unix():
     program = "import os, sys; del os.fork; sys.modules.update(fcntl=None, resource=None); import neurun.conformance"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("rounding", "message"),
+    [
+        (lambda x: np.floor(x + 0.5), None),
+        (np.floor, "positive results are off by -0.50"),
+        (np.trunc, "positive results are off by -0.50"),
+        (lambda x: np.where(x < 0, np.ceil(x), np.rint(x)), "negative results are off by +0.50"),
+    ],
+)
+def test_rounding_bias(rounding, message):
+    """In halves, where the rule for ties counts most; then finely."""
+    real = np.arange(-120, 120, 0.5) if message is None else np.arange(-120.005, 120, 0.01)
+    bias = rounding_bias(rounding(real), np.rint(real), 0)
+    assert bias is None if message is None else message in bias
+
+
+def test_a_flat_background_that_rounds_the_other_way_is_no_bias():
+    wanted = np.append(np.arange(-100, 100), np.full(100_000, 7))
+    assert rounding_bias(wanted + (wanted == 7), wanted, 0) is None

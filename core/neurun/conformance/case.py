@@ -16,7 +16,7 @@ from neurun.conformance.guards import Side
 from neurun.conformance.results import Inexact, Wrong
 from neurun.conformance.sessions import Backends, reference_session
 from neurun.conformance.subject import Subject
-from neurun.conformance.tolerances import EXACT, Tolerance, tolerance_for
+from neurun.conformance.tolerances import EXACT, Tolerance, computes, rounding_bias, tolerance_for
 from neurun.errors import InputError, NeurunError
 from neurun.ir.graph import Graph
 from neurun.ir.operation import Results, as_values
@@ -27,15 +27,15 @@ from neurun.runtime.session import Session
 MANY_NODES = "graph"
 """Stands for the operation of a case that has several."""
 
+_NODES_SHOWN = 8
+
 
 class Case:
     """`results` are computed from `given` or drawn inputs. `expected` has an array for each; without it, `cpu` judges.
 
-    With `raises`, the run must end in that error instead.
+    With `raises`, the run must end in that error instead. A `slow` case would take an emulator minutes, so a sample
+    takes it last.
     """
-
-    slow = False
-    """Whether it would take an emulator minutes. A sample takes such cases last."""
 
     def __init__(
         self,
@@ -45,6 +45,7 @@ class Case:
         *,
         tolerance: Tolerance | None = None,
         raises: type[NeurunError] | None = None,
+        slow: bool = False,
     ) -> None:
         outputs = as_values(results)
         inputs = _inputs_of(outputs)
@@ -53,7 +54,7 @@ class Case:
         self.expected = None
         if expected is not None:
             self.expected = [np.asarray(array, y.dtype) for array, y in zip(expected, outputs, strict=True)]
-        self.label, self.tolerance, self.raises = label, tolerance, raises
+        self.label, self.tolerance, self.raises, self.slow = label, tolerance, raises, slow
         first = self.graph.nodes[0]
         self.operation = first.op.kind if len(self.graph.nodes) == 1 else MANY_NODES
         # The column of the report: the type of the first input that is not a condition.
@@ -65,9 +66,11 @@ class Case:
 
     def __repr__(self) -> str:
         lines = []
-        for node in self.graph.nodes:
+        for node in self.graph.nodes[:_NODES_SHOWN]:
             inputs, outputs = (", ".join(map(_described, values)) for values in (node.inputs, node.outputs))
             lines.append(f"{node.op!r} on {inputs} -> {outputs}")
+        if more := len(self.graph.nodes[_NODES_SHOWN:]):
+            lines.append(f"and {more} more nodes")
         return "\n".join(lines)
 
     def run(self, subject: Subject) -> bool | None:
@@ -107,10 +110,20 @@ class Case:
     def _outputs(self, session: Session) -> list[Array]:
         return list(session.run(self.inputs).values())
 
-    def _compare(self, got: Sequence[Array], wanted: Sequence[Array]) -> None:
+    def mismatch(self, got: Sequence[Array], wanted: Sequence[Array]) -> str | None:
+        """What is wrong with these results, if anything."""
+        rounds_once = sum(map(computes, self.graph.nodes)) == 1
         for name, value, actual, ideal in zip(self.graph.output_names, self.graph.outputs, got, wanted, strict=True):
-            if mismatch := (self.tolerance or tolerance_for(self.graph, value)).mismatch(actual, ideal):
-                raise Wrong(f"{name}: {mismatch}")
+            mismatch = (self.tolerance or tolerance_for(self.graph, value)).mismatch(actual, ideal)
+            if rounds_once and value.quantization and not mismatch:
+                mismatch = rounding_bias(actual, ideal, value.element.zero_point)
+            if mismatch:
+                return f"{name}: {mismatch}"
+        return None
+
+    def _compare(self, got: Sequence[Array], wanted: Sequence[Array]) -> None:
+        if mismatch := self.mismatch(got, wanted):
+            raise Wrong(mismatch)
 
     def _bit_exact(
         self, subject: Subject, inputs: Sequence[Array], got: Sequence[Array], wanted: Sequence[Array]
@@ -129,16 +142,23 @@ class Case:
         return True
 
 
+def all_exact(verdicts: Iterable[bool | None]) -> bool | None:
+    """One verdict on bit-exactness from several, of which None stands for "not judged"."""
+    judged = [verdict for verdict in verdicts if verdict is not None]
+    return all(judged) if judged else None
+
+
 def _described(value: Value) -> str:
     quantization = f" {value.quantization}" if value.quantization else ""
     return f"{'constant ' if value.data is not None else ''}{value.type}{quantization}"
 
 
 def _inputs_of(outputs: Sequence[Value]) -> list[Input]:
-    reached = list(dict.fromkeys(outputs))
+    reached, seen = list(dict.fromkeys(outputs)), set(outputs)
     for value in reached:
         if value.producer:
-            reached += [x for x in dict.fromkeys(value.producer.inputs) if x not in reached]
+            reached += [x for x in dict.fromkeys(value.producer.inputs) if x not in seen]
+            seen.update(value.producer.inputs)
     return [value for value in reached if isinstance(value, Input)]
 
 

@@ -84,12 +84,12 @@ class Draw:
         element = self.element(kind)
         return constant(self.array(shape, element), element)
 
-    def weights(self, x: Value, shape: Shape, axis: int = 0, *, terms: int, kind: str | None = None) -> Value:
+    def weights(self, x: Value, shape: Shape, axis: int = 0, *, terms: float, kind: str | None = None) -> Value:
         """Weights for sums of `terms` products with `x`, whose filters lie along `axis`.
 
         As converters make them: uint8 per tensor, and int8 per channel without zero points. A `kind` is per tensor.
         """
-        reach = float(np.sqrt(1.5 / max(terms, 1)))
+        reach = float(np.sqrt(1.5 / (terms or 1)))
         if not x.quantization:
             array = self.array(shape, x.element)
             return constant(array * (reach / _REACH) if x.dtype.kind == "f" else array, x.element)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from neurun.conformance.case import Case
+from neurun.conformance.case import Case, all_exact
 from neurun.conformance.data import Draw, Kind, given
 from neurun.conformance.guards import Side, guarded_copy, rubbish_like
 from neurun.conformance.results import Wrong
@@ -51,15 +51,13 @@ class FreeSizesCase(Case):
     `graph` is the computation at the usual sizes, and `free_graph` is what the backend gets.
     """
 
-    slow = True
-
     def __init__(self, label: str, build: Callable[..., Results], *inputs: Free) -> None:
         self._seed, self._free_inputs = f"{label} {inputs}", inputs
         draw = Draw(self._seed)
         elements = {kind: draw.element(kind) for kind in dict.fromkeys(x.kind for x in inputs)}
         self._elements = [elements[x.kind] for x in inputs]
         usual = map(given, self._arrays(USUAL_SIZES), self._elements)
-        super().__init__(label, build(Draw(label), *usual))
+        super().__init__(label, build(Draw(label), *usual), slow=True)
         free = [
             placeholder(f"x{position}", [None if isinstance(size, str) else size for size in x.shape], element)
             for position, (x, element) in enumerate(zip(inputs, self._elements, strict=True))
@@ -101,7 +99,7 @@ class FreeSizesCase(Case):
                     raise Wrong(f"with inputs of {_shapes_text(inputs)}, {name} changed after other sizes: {mismatch}")
         if refusal:
             raise refusal
-        return None if None in verdicts else all(verdicts)
+        return all_exact(verdicts)
 
     def _run_once(self, session: Session, inputs: Sequence[Array]) -> tuple[list[Array], list[Array]] | None:
         """The backend's results and the reference's, or None where both refuse these inputs."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
 
+from neurun.conformance.case import all_exact
 from neurun.conformance.known_failures import KnownFailures
 from neurun.conformance.results import Result, Status
 from neurun.conformance.subject import Subject
@@ -58,8 +59,7 @@ class Report:
     @property
     def bit_exact(self) -> bool | None:
         """None where no integer result was judged."""
-        judged = [result.bit_exact for result in self.results if result.bit_exact is not None]
-        return all(judged) if judged else None
+        return all_exact(result.bit_exact for result in self.results)
 
     def explained(self, result: Result) -> str:
         command = rerun_command(self.subject, result.name, *self.arguments)
@@ -72,12 +72,19 @@ class Report:
             lines.append(f"{self.subject.name} passed no case, which is not success")
         if self.bit_exact is not None:
             inexact = sum(result.bit_exact is False for result in self.results)
-            lines.append(f"integer results: {f'not bit-exact in {inexact} cases' if inexact else 'bit-exact'}")
+            verdict = f"not bit-exact in {inexact} cases" if inexact else "bit-exact"
+            lines.append(f"integer results: {verdict}{' (against its own formulas)' * bool(self.subject.formulas)}")
         if expected := sum(result.failed and result.name in self.known for result in self.results):
             lines.append(f"known failures: {expected}")
         failed = counts[Status.WRONG] + counts[Status.CRASHED]
         lines.append(", ".join(f"{status}: {counts[status]}" for status in Status))
         return [*lines, f"{counts[Status.PASSED]} passed, {failed} failed, {counts[Status.DECLINED]} skipped"]
+
+    def counts_by_operation(self) -> dict[str, Counter[Status]]:
+        counts: dict[str, Counter[Status]] = {}
+        for result in sorted(self.results, key=lambda result: result.operation):
+            counts.setdefault(result.operation, Counter())[result.status] += 1
+        return counts
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """Column headings, and a row for each operation with passed/all cases for each dtype."""

@@ -21,7 +21,8 @@ def backend_arguments(backends: Backends, registry: Registry | None = None) -> d
     """The arguments `backends` and `registry` of a Session."""
     registry = copy.copy(registry or installed())
     registry.backends = registry.backends | {kind.name: kind for kind in backends if not isinstance(kind, str)}
-    return {"backends": [kind if isinstance(kind, str) else kind.name for kind in backends], "registry": registry}
+    names = dict.fromkeys(kind if isinstance(kind, str) else kind.name for kind in backends)
+    return {"backends": list(names), "registry": registry}
 
 
 def reference_session(graph: Graph, first: Backends = (), **arguments: Any) -> Session:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import shlex
+import sys
 from dataclasses import asdict
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from neurun.cli import options
 from neurun.cli.feeding import InputsArgument, ShapeOption, inputs_for
 from neurun.cli.output import print_json, print_table, printable
-from neurun.compiler.pipeline import REFERENCE_BACKEND
+from neurun.conformance.saving import require_free
+from neurun.conformance.sessions import REFERENCE_BACKEND
 from neurun.errors import InputError
 from neurun.runtime.messages import shortened
 from neurun.runtime.session import Session
@@ -29,12 +33,17 @@ def command(
     signature: options.SignatureOption = None,
     threads: options.ThreadsOption = None,
     option: options.BackendOptionsOption = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save what goes wrong, with its inputs, as a case to rerun.")
+    ] = None,
     json: options.JsonOption = False,
 ) -> None:
-    """Run each node on two backends from the same inputs. Name the first that diverges, and then exit with 1."""
+    """Find the first node, or else the shortest run of nodes, on which two backends differ. Then exit with 1."""
     names = options.backend_names(backends) or []
     if not 1 <= len(names) <= 2:
         raise InputError(f"--backends names {len(names)} backends", "give the reference and one other, as A,B")
+    if save:
+        require_free(save)
     reference, candidate = [REFERENCE_BACKEND, *names][-2:]
     used = [reference, REFERENCE_BACKEND, candidate]
     with Session(
@@ -42,13 +51,27 @@ def command(
     ) as session:
         arrays = inputs_for(session, inputs, shape, model=model, signature=signature, normalize=normalize)
         comparison = compare(session, arrays, reference, candidate)
-    first = comparison.first_divergence
     if json:
-        print_json(asdict(comparison) | {"first_divergence": first and asdict(first)})
+        print_json(_as_json(comparison))
     else:
         _print_comparison(comparison)
-    if first:
+    if save and comparison.fault:
+        print(printable(f"rerun: python {shlex.quote(str(comparison.save(save)))}"), file=sys.stderr if json else None)
+    if not comparison.succeeded:
         raise typer.Exit(1)
+
+
+def _as_json(comparison: Comparison) -> dict[str, Any]:
+    first, fault = comparison.first_divergence, comparison.fault
+    return {
+        "reference": comparison.reference,
+        "candidate": comparison.candidate,
+        "succeeded": comparison.succeeded,
+        "layers": [asdict(layer) for layer in comparison.layers],
+        "outputs": comparison.outputs,
+        "first_divergence": first and asdict(first),
+        "fault": fault and asdict(fault),
+    }
 
 
 def _print_comparison(comparison: Comparison) -> None:
@@ -72,9 +95,13 @@ def _print_comparison(comparison: Comparison) -> None:
     if first := comparison.first_divergence:
         where = f"#{comparison.layers.index(first)}, {first.node!r} ({first.operation})"
         print(printable(f"first divergence: {where}: {first.detail}"))
+    elif fault := comparison.fault:
+        start, end = (f"#{i}, {comparison.layers[i].node!r}" for i in (fault.first, fault.last))
+        print(printable(f"each node passes alone, but those from {start} to {end} go wrong together: {fault.detail}"))
+    elif comparison.compared:
+        print(f"no divergence in the {comparison.compared} of {len(rows)} nodes that both backends run")
     else:
-        compared = sum(layer.status != "declined" for layer in comparison.layers)
-        print(f"no divergence in the {compared} of {len(rows)} nodes that both backends run")
+        print(f"nothing was compared: none of the {len(rows)} nodes runs on both backends")
 
 
 def _error(error: float | None) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,15 +10,18 @@ from typing import Annotated
 
 import typer
 
-from neurun.cli.options import JsonOption, backend_options
+from neurun.cli.feeding import ShapeOption, inputs_for
+from neurun.cli.options import JsonOption, NormalizeOption, SignatureOption, backend_options
 from neurun.cli.output import print_json, print_table, printable, progress_bar
-from neurun.conformance import Check, KnownFailures, Result, Runner, Subject, all_cases, select
+from neurun.conformance import Check, KnownFailures, Result, Runner, Status, Subject, all_cases, model_cases, select
 from neurun.conformance.isolation import DEFAULT_TIMEOUT
 from neurun.conformance.report import Report
+from neurun.conformance.sessions import REFERENCE_BACKEND
 from neurun.errors import InputError
 from neurun.registry import installed
+from neurun.runtime.session import Session
 
-_FAILURES_SHOWN = 20
+_FAILURES_SHOWN = 5
 
 
 def command(
@@ -35,6 +39,16 @@ def command(
     cts: Annotated[
         Path | None, typer.Option(exists=True, metavar="DIR", help="Run the NNAPI vectors in DIR instead.")
     ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Make cases of this model's nodes and runs of nodes instead.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="FILE", help="A file for the model's next input; by default, seeded noise."),
+    ] = None,
+    shape: ShapeOption = None,
+    normalize: NormalizeOption = None,
+    signature: SignatureOption = None,
     known_failures: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Names or patterns of cases that must fail, one a line.")
     ] = None,
@@ -51,7 +65,17 @@ def command(
     """Test a backend alone, with no fallback and no constant folding."""
     settings = [f"{backend}.{setting.removeprefix(f'{backend}.')}" for setting in option or ()]
     subject = Subject(backend, backend_options(settings).get(backend), threads, bit_exact=bit_exact)
-    suite: Sequence[Check] = installed().vector_readers["cts"](cts) if cts else all_cases()
+    if model and cts:
+        raise InputError("--model and --cts each replace the suite", "give one of them")
+    if not model and (inputs or shape or normalize or signature):
+        raise InputError("--input, --shape, --normalize and --signature describe a model", "name it with --model")
+    suite: Sequence[Check]
+    if model:
+        with Session(model, [REFERENCE_BACKEND], signature=signature, placement={}, optimize=False) as session:
+            arrays = inputs_for(session, inputs, shape, model=model, signature=signature, normalize=normalize)
+            suite = model_cases(session.graph, arrays)
+    else:
+        suite = installed().vector_readers["cts"](cts) if cts else all_cases()
     known = KnownFailures.read(known_failures, suite) if known_failures else KnownFailures()
     checks = select(suite, operations=_split(op), dtypes=_split(dtype), names=case or (), sample=sample)
     if not checks:
@@ -73,7 +97,10 @@ def command(
     else:
         with Runner(subject, timeout) as runner:
             results = _run(runner, checks)
-    report = Report(subject, results, known, ["--cts", str(cts)] if cts else [])
+    source = [("--cts", cts), ("--model", model), ("--normalize", normalize), ("--signature", signature)]
+    source += [*(("--input", file) for file in inputs or ()), *(("--shape", sizes) for sizes in shape or ())]
+    arguments = [word for name, given in source if given for word in (name, str(given))]
+    report = Report(subject, results, known, arguments)
     if json:
         print_json(report.json())
     else:
@@ -95,12 +122,30 @@ def _run(runner: Runner | Subject, checks: Sequence[Check]) -> list[Result]:
 
 
 def _print(report: Report) -> None:
-    columns, rows = report.table()
-    print_table(columns, rows, title="Cases passed, out of all:", right=columns[1:])
+    counts = report.counts_by_operation()
+    declined = [operation for operation, count in counts.items() if set(count) == {Status.DECLINED}]
+    rows = [[op, *(count[status] or "" for status in Status)] for op, count in counts.items() if op not in declined]
+    if rows:
+        print_table(["operation", *Status], rows, right=list(Status))
+    if declined:
+        _print_wrapped(f"declined in every case: {', '.join(declined)}")
     # A lone case is shown whatever became of it, since a reason for declining is worth seeing too.
     shown = report.failures or [r for r in report.results if len(report.results) == 1 and r.detail]
-    for position, result in enumerate(shown):
-        print(f"\n{result.status.upper()} {printable(result.name)}", end="")
-        if position < _FAILURES_SHOWN:
-            print("\n" + textwrap.indent("\n".join(map(printable, report.explained(result).split("\n"))), "  "))
+    for result in shown[:_FAILURES_SHOWN]:
+        print(f"\n{result.status.upper()} {printable(result.name)}")
+        *lines, rerun = report.explained(result).split("\n")
+        for line in lines:
+            if line.startswith(" "):  # A traceback points at the columns of its lines.
+                print(f"  {printable(line)}")
+            else:
+                _print_wrapped(line, "  ")
+        # In one piece, to be copied.
+        print(f"  {printable(rerun)}")
+    if more := len(shown[_FAILURES_SHOWN:]):
+        print(f"\nand {more} more failures: choose among them with --op, or see all with --json")
     print("", *report.summary(), sep="\n")
+
+
+def _print_wrapped(line: str, indent: str = "") -> None:
+    width = max(shutil.get_terminal_size().columns, 40)
+    print(textwrap.fill(printable(line), width, initial_indent=indent, subsequent_indent=f"{indent}  "))

@@ -48,6 +48,17 @@ def tails(draw: Draw) -> Iterator[Case]:
 
 
 @family
+def clamped(draw: Draw) -> Iterator[Case]:
+    """A Clamp that its producer may apply. Both of its bounds bite, and so does the producer's own."""
+    for kind in COMMON:
+        x, clamp = draw.input((1, 6, 7, 19), kind), ops.Clamp(bounds=(-0.75, 0.5))
+        yield Case("convolution", clamp(conv(draw, x, 19)))
+        yield Case("depthwise_with_relu", clamp(depthwise(draw, x, clamp=ops.RELU)))
+        yield Case("dense", clamp(dense(draw, x, 19)))
+        yield Case("sum", clamp(binary(draw, "add", x, draw.input(x.shape, kind))))
+
+
+@family
 def large_layers(draw: Draw) -> Iterator[Case]:
     """Intermediates of a megabyte or more, which a backend may compute a few rows at a time, or on threads."""
     for kind in COMMON:

@@ -27,15 +27,20 @@ def dims(*sizes: int) -> str:
     return "x".join(map(str, sizes)) or "scalar"
 
 
-def conv(draw: Draw, x: Value, filters: int, kernel: Pair = (1, 1), groups: int = 1, **parameters: Any) -> Value:
+def conv(
+    draw: Draw, x: Value, filters: int, kernel: Pair = (1, 1), groups: int = 1, gain: float = 1, **parameters: Any
+) -> Value:
+    """`gain` scales the weights, here and below."""
     depth = x.shape[3] // groups
-    weights = draw.weights(x, (filters, *kernel, depth), terms=kernel[0] * kernel[1] * depth)
+    weights = draw.weights(x, (filters, *kernel, depth), terms=kernel[0] * kernel[1] * depth / gain**2)
     return _product(draw, ops.Conv2D, x, weights, filters, {"padding": SAME, **parameters})
 
 
-def depthwise(draw: Draw, x: Value, kernel: Pair = (3, 3), multiplier: int = 1, **parameters: Any) -> Value:
+def depthwise(
+    draw: Draw, x: Value, kernel: Pair = (3, 3), multiplier: int = 1, gain: float = 1, **parameters: Any
+) -> Value:
     filters = x.shape[3] * multiplier
-    weights = draw.weights(x, (1, *kernel, filters), 3, terms=kernel[0] * kernel[1])
+    weights = draw.weights(x, (1, *kernel, filters), 3, terms=kernel[0] * kernel[1] / gain**2)
     return _product(draw, ops.DepthwiseConv2D, x, weights, filters, {"padding": SAME, **parameters})
 
 
@@ -44,8 +49,8 @@ def transpose_conv(draw: Draw, x: Value, filters: int, kernel: Pair, **parameter
     return _product(draw, ops.TransposeConv, x, weights, filters, {"padding": SAME, **parameters})
 
 
-def dense(draw: Draw, x: Value, units: int, **parameters: Any) -> Value:
-    weights = draw.weights(x, (units, x.shape[-1]), terms=x.shape[-1])
+def dense(draw: Draw, x: Value, units: int, gain: float = 1, **parameters: Any) -> Value:
+    weights = draw.weights(x, (units, x.shape[-1]), terms=x.shape[-1] / gain**2)
     return _product(draw, ops.FullyConnected, x, weights, units, parameters)
 
 

@@ -1,0 +1,30 @@
+"""Cases made from a user's own model."""
+
+from __future__ import annotations
+
+from neurun.conformance.case import Case
+from neurun.conformance.excerpts import Trace
+from neurun.conformance.recording import recording
+from neurun.conformance.sessions import backend_arguments
+from neurun.loading import ModelLike
+from neurun.runtime.session import Session
+from neurun.runtime.tensors import Tensors
+
+
+def model_cases(model: ModelLike, inputs: Tensors) -> list[Case]:
+    """Each node alone, then ever longer runs of nodes, all fed what `cpu` computes from `inputs`.
+
+    The nodes are those left after the passes, numbered in the order that they first ran.
+    """
+    with (
+        recording() as (recorder, parts),
+        Session(model, threads=1, placement={}, **backend_arguments([recorder])) as session,
+    ):
+        session.run(inputs)
+    lone: list[Case] = []
+    runs: list[Case] = []
+    for part in parts:
+        trace, first = Trace(part.graph, part.visits[-1]), len(lone)
+        lone += [trace.excerpt(range(i, i + 1), f"model/node_{first + i}") for i in range(len(part.graph.nodes))]
+        runs += [trace.excerpt(r, f"model/nodes_{first + r[0]}_to_{first + r[-1]}") for r in trace.longer_runs()]
+    return lone + runs

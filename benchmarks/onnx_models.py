@@ -37,10 +37,14 @@ def tokens(batch: int, length: int) -> Feed:
     return {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": np.zeros_like(ids)}
 
 
-def minilm(name: str = "model.onnx") -> Path:
+def from_hub(repository: str, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}"))
+    return Path(hf_hub_download(repository, name))
+
+
+def minilm(name: str = "model.onnx") -> Path:
+    return from_hub("Xenova/all-MiniLM-L6-v2", f"onnx/{name}")
 
 
 def _made_once(name: str, write: Callable[[Path], object]) -> Path:
@@ -51,16 +55,26 @@ def _made_once(name: str, write: Callable[[Path], object]) -> Path:
     return path
 
 
-def resnet50() -> Path:
+def exported(name: str, network: Callable[[], object]) -> Path:
+    """A PyTorch network that takes pictures of any size."""
+
     def export(path: Path) -> None:
         import torch
+
+        torch.manual_seed(0)
+        free, example = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}, (torch.zeros(1, 3, 224, 224),)
+        torch.onnx.export(network().eval(), example, path, input_names=list(free), dynamic_axes=free, dynamo=False)
+
+    return _made_once(f"{name}.onnx", export)
+
+
+def resnet50() -> Path:
+    def network():
         from transformers import ResNetForImageClassification
 
-        network = ResNetForImageClassification.from_pretrained("microsoft/resnet-50", return_dict=False).eval()
-        free, example = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}, (torch.zeros(1, 3, 224, 224),)
-        torch.onnx.export(network, example, path, input_names=list(free), dynamic_axes=free, dynamo=False)
+        return ResNetForImageClassification.from_pretrained("microsoft/resnet-50", return_dict=False)
 
-    return _made_once("resnet-50.onnx", export)
+    return exported("resnet-50", network)
 
 
 def optimised_minilm() -> Path:
@@ -72,10 +86,8 @@ def optimised_minilm() -> Path:
     return _made_once("minilm-optimised.onnx", optimise)
 
 
-def kokoro() -> Path:
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx"))
+def kokoro(name: str = "model_quantized.onnx") -> Path:
+    return from_hub("onnx-community/Kokoro-82M-v1.0-ONNX", f"onnx/{name}")
 
 
 def rcnn(name: str) -> Path:

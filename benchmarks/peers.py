@@ -48,10 +48,14 @@ def openvino(model: Path, inputs: Sequence[np.ndarray], threads: int) -> Call:
     ports = list(zip(graph.inputs, inputs, strict=True))
     if any(port.partial_shape.is_dynamic or tuple(port.shape) != array.shape for port, array in ports):
         graph.reshape({port: array.shape for port, array in ports})
+    request = core.compile_model(graph, "CPU", openvino_settings(threads)).create_infer_request()
+    return lambda: request.infer(list(inputs), share_inputs=True)
+
+
+def openvino_settings(threads: int) -> dict[str, object]:
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
     # Pinning would leave this thread tied to one core for the other contestants too.
-    request = core.compile_model(graph, "CPU", settings | {"ENABLE_CPU_PINNING": False}).create_infer_request()
-    return lambda: request.infer(list(inputs), share_inputs=True)
+    return settings | {"ENABLE_CPU_PINNING": False}
 
 
 def import_openvino():

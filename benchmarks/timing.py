@@ -23,7 +23,7 @@ def race(contestants: Mapping[str, Callable[[], object]], seconds: float = 1.0) 
         while order and (rounds < MINIMUM_ROUNDS or time.perf_counter() < deadline):
             for name in order:
                 wait_until_idle()
-                samples[name] += _turn(contestants[name])
+                samples[name] += turn(contestants[name])
             order.append(order.pop(0))
             rounds += 1
     finally:
@@ -31,7 +31,7 @@ def race(contestants: Mapping[str, Callable[[], object]], seconds: float = 1.0) 
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def _turn(call: Callable[[], object]) -> list[float]:
+def turn(call: Callable[[], object]) -> list[float]:
     call()  # Untimed: it refills the caches and wakes the threads.
     times = []
     now = time.perf_counter()

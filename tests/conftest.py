@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from neurun.cli import main
+from neurun.compiler.pipeline import Compiler
 from tests.environment import shared_path
 
 
@@ -53,3 +54,18 @@ def cli(capfd):
         return Outcome(exit.value.code or 0, *capfd.readouterr())
 
     return run
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """The graph of each plan that any session makes from now on."""
+    graphs, plan = [], Compiler.plan
+    monkeypatch.setattr(Compiler, "plan", lambda self, graph: graphs.append(graph) or plan(self, graph))
+    return graphs
+
+
+@pytest.fixture(autouse=True)
+def sizes_stay_free(caplog):
+    """A lowering that cannot do with free sizes still gives right results, so only this warning would tell."""
+    yield
+    assert not [record for record in caplog.get_records("call") if "compiled on its own" in record.getMessage()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, Generic, Protocol, TypeVar, get_args, runtime_checkable
 
 import numpy as np
@@ -46,6 +47,14 @@ class DirectStep(Protocol):
 
 
 @runtime_checkable
+class ResizableStep(DirectStep, Protocol):
+    """The step of a partition whose sizes are free. Given no buffers, its stage need only offer `run_on`."""
+
+    def resize(self, arguments: Sequence[int], /) -> object:
+        """Comes before the first run and each change of shape. `Symbols.evaluator` turns `arguments` into sizes."""
+
+
+@runtime_checkable
 class ProfiledStep(Protocol):
     """A fused step that can tell where its time goes."""
 
@@ -62,6 +71,14 @@ class Declined:
 
     def __str__(self) -> str:
         return f"{self.cause}; {self.remedy}" if self.remedy else self.cause
+
+
+@dataclass(frozen=True)
+class Fused:
+    """Accepts a node without a stage of its own: `Backend.fuse` will compile it with the rest of its partition."""
+
+
+Claim = Stage | Fused | Declined
 
 
 class StageGenerator(Generic[Context]):
@@ -83,13 +100,16 @@ class StageGenerator(Generic[Context]):
         return Declined(f"{node.op.kind} is not implemented")
 
 
+_compiled = cache(compile)
+
+
 def annotated_operations(function: Callable[..., Any]) -> tuple[type[Operation], ...]:
     """The operations that the annotation of the first parameter names."""
     function = inspect.unwrap(function)
     annotation = function.__annotations__.get(function.__code__.co_varnames[inspect.ismethod(function)])
     if isinstance(annotation, str):
         # Not typing.get_type_hints, which also evaluates annotations that only a type checker can resolve.
-        annotation = eval(annotation, function.__globals__)
+        annotation = eval(_compiled(annotation, "annotation", "eval"), function.__globals__)
     kinds = get_args(annotation) or (annotation,)
     if not all(isinstance(kind, type) and issubclass(kind, Operation) for kind in kinds):
         raise BackendError(f"the first parameter of {function.__qualname__} must be annotated with an operation")
@@ -157,13 +177,18 @@ class Backend:
 
     stages: StageGenerator[Any]
     memory: Memory[Any] = HOST
+    takes_free_sizes: bool = False
+    """Whether its nodes may have a `Size` in their shapes. It must then `fuse`, in host memory, to a ResizableStep."""
+    takes_regions: bool = False
+    """Whether it is offered If and While whole, as IfRegion and WhileRegion."""
 
     def __init__(self, options: BackendOptions, threads: int) -> None:
         self.options, self.threads = options, threads
 
-    def claim(self, node: Node) -> Any:
-        """A Stage, or Declined. A backend that overrides `fuse` may return anything else in a Stage's place."""
-        return self.stages(node, self)
+    def claim(self, node: Node) -> Claim:
+        """Whether it accepts a node. By default its `stages` say."""
+        claim: Claim = self.stages(node, self)
+        return claim
 
     def fuse(self, partition: Graph) -> Stage | None:
         """One stage for a whole run of accepted nodes, or None to run them one by one.

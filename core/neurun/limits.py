@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import time
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Real
 
-from neurun.errors import InputError, LimitExceeded
+from neurun.errors import InputError, LimitExceeded, LoopTimeout
 
 
 @dataclass(frozen=True)
@@ -28,3 +30,17 @@ class Limits:
                 f"{what} is {amount:,}, above the limit of {allowed:,}",
                 remedy=f"pass limits=Limits({limit}=...) if you trust the model",
             )
+
+
+LOOP_SECONDS: ContextVar[float | None] = ContextVar("loop_seconds", default=None)
+"""What replaces the session's `loop_seconds` for the run in progress."""
+
+
+def check_loop_time(started: float, seconds: float) -> None:
+    """For a loop that has run since `started`, by `time.monotonic`, and that the session allows `seconds`."""
+    override = LOOP_SECONDS.get()
+    allowed = seconds if override is None else override
+    if time.monotonic() - started > allowed:
+        raise LoopTimeout(
+            f"a While loop ran for more than {allowed:g} s", "pass limits=Limits(loop_seconds=...) if it is meant to"
+        )

@@ -7,14 +7,23 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from neurun.errors import ModelError, NeurunError
 from neurun.hub import HubFile, is_address
 from neurun.ir.graph import Graph
 from neurun.limits import Limits
 
-ModelLike = str | os.PathLike[str] | bytes | bytearray | memoryview | Graph
+
+@runtime_checkable
+class Message(Protocol):
+    """A model that is parsed Protocol Buffers, such as an `onnx.ModelProto`."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Message
+ModelLike = ModelSource | Graph
 
 
 @dataclass(frozen=True)
@@ -43,18 +52,30 @@ _LOOKALIKES = {
 }
 
 
-def read_model(model: str | os.PathLike[str] | bytes | bytearray | memoryview) -> tuple[bytes, Path | None]:
+def read_model(model: ModelSource) -> tuple[bytes, Path | None]:
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model), None
+    if isinstance(model, Message):
+        return model.SerializeToString(), None
     if not isinstance(model, str | os.PathLike):
         raise ModelError(f"a model must be a path, bytes or a Graph, not {type(model).__name__}")
     if is_address(model):
         model = _download(os.fspath(model))
     try:
-        return Path(model).read_bytes(), Path(model)
+        return _read_folder(Path(model)) if Path(model).is_dir() else Path(model).read_bytes(), Path(model)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise ModelError(f"cannot read {os.fspath(model)!r}: {cause}", "check the path") from None
+
+
+def _read_folder(folder: Path) -> bytes:
+    """A loader whose models may be folders packs one into the file form that it recognises."""
+    from neurun.registry import installed
+
+    for loader in installed().loaders.values():
+        if hasattr(loader, "read_folder") and (data := loader.read_folder(folder)):
+            return bytes(data)
+    raise ModelError(f"cannot read {str(folder)!r}: it is a directory, and no package", "pass the model's file")
 
 
 def _download(address: str) -> Path:
@@ -71,12 +92,12 @@ def _download(address: str) -> Path:
 
 
 def loader_for(file: ModelFile, loaders: Sequence[Loader]) -> Loader:
-    for magic, (what, remedy) in _LOOKALIKES.items():
-        if re.match(magic, file.data):
-            raise ModelError(f"{_where(file)} is {what}", remedy)
     for loader in loaders:
         if loader.recognises(file.data):
             return loader
+    for magic, (what, remedy) in _LOOKALIKES.items():
+        if re.match(magic, file.data):
+            raise ModelError(f"{_where(file)} is {what}", remedy)
     found = f"starts with {file.data[:8]!r}" if file.data else "is empty"
     formats = " or ".join(loader.name for loader in loaders)
     raise ModelError(f"{_where(file)} {found}, which is no known format", f"expected a {formats} model")

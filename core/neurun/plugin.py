@@ -6,10 +6,13 @@ from neurun.backend import (
     Backend,
     BackendOptions,
     Buffers,
+    Claim,
     Declined,
     DirectStep,
+    Fused,
     Memory,
     ProfiledStep,
+    ResizableStep,
     Stage,
     StageGenerator,
     Step,
@@ -23,21 +26,87 @@ from neurun.compiler.rewriting import Rewrite, Uses, rewrite_graph
 from neurun.compiler.validator import OperationValidator, Rule
 from neurun.disk_cache import DiskCache
 from neurun.hooks import INTERFACE_VERSION, CustomOperator, VectorReader, hookimpl
+from neurun.ir import sizes
 from neurun.ir.graph import Graph, Node, State, unique_names
 from neurun.ir.operation import Composite, Operation, Results, defer
-from neurun.ir.types import UNKNOWN, Array, DType, Shape, TensorType, integer_range
+from neurun.ir.padding import same_padding
+from neurun.ir.types import UNKNOWN, Array, DType, Shape, TensorType, broadcast_shapes, integer_range
 from neurun.ir.value import Call, Value
+from neurun.limits import check_loop_time
 from neurun.loading import Loader, ModelFile, loader_for, read_model
 from neurun.ops.accumulation import Accumulation
+from neurun.ops.control import IfRegion, WhileRegion
+from neurun.ops.size_tensor import SizeTensor, number_tensor, size_tensor
 from neurun.registry import Registry, installed
 from neurun.runtime.backends import open_backend
+from neurun.runtime.cpus import usable_cpus
+from neurun.stand_ins import provide_modules
 
 __all__ = [
-    "HOST", "INTERFACE_VERSION", "UNKNOWN", "Accumulation", "Array", "Backend", "BackendOptions", "Buffers", "Call",
-    "Composite", "CustomOperator", "DType", "Declined", "DirectStep", "DiskCache", "Graph", "Group", "Loader",
-    "Memory", "MemoryPlan", "ModelFile", "Node", "Operation", "OperationValidator", "ProfiledStep", "Registry",
-    "Results", "Rewrite", "Rule", "Shape", "Stage", "StageGenerator", "State", "Step", "TensorType",
-    "UnsupportedNodes", "Uses", "Value", "VectorReader", "aligned_bytes", "defer", "derive", "group_nodes",
-    "hookimpl", "installed", "integer_range", "loader_for", "open_backend", "plan_memory", "read_model",
-    "rewrite_graph", "unique_names",
+    "HOST",
+    "INTERFACE_VERSION",
+    "UNKNOWN",
+    "Accumulation",
+    "Array",
+    "Backend",
+    "BackendOptions",
+    "Buffers",
+    "Call",
+    "Claim",
+    "Composite",
+    "CustomOperator",
+    "DType",
+    "Declined",
+    "DirectStep",
+    "DiskCache",
+    "Fused",
+    "Graph",
+    "Group",
+    "IfRegion",
+    "Loader",
+    "Memory",
+    "MemoryPlan",
+    "ModelFile",
+    "Node",
+    "Operation",
+    "OperationValidator",
+    "ProfiledStep",
+    "Registry",
+    "ResizableStep",
+    "Results",
+    "Rewrite",
+    "Rule",
+    "Shape",
+    "SizeTensor",
+    "Stage",
+    "StageGenerator",
+    "State",
+    "Step",
+    "TensorType",
+    "UnsupportedNodes",
+    "Uses",
+    "Value",
+    "VectorReader",
+    "WhileRegion",
+    "aligned_bytes",
+    "broadcast_shapes",
+    "check_loop_time",
+    "defer",
+    "derive",
+    "group_nodes",
+    "hookimpl",
+    "installed",
+    "integer_range",
+    "loader_for",
+    "number_tensor",
+    "open_backend",
+    "plan_memory",
+    "provide_modules",
+    "read_model",
+    "rewrite_graph",
+    "same_padding",
+    "size_tensor",
+    "sizes",
+    "unique_names",
+    "usable_cpus",
 ]  # fmt: skip

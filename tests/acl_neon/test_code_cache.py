@@ -10,10 +10,10 @@ from tests.acl_neon.fresh import run_python
 SCRIPT = """
 import numpy as np
 from neurun import Graph, Session, placeholder
-from neurun_acl_neon.codegen import jit
+from neurun_acl_neon.codegen import objects
 x = placeholder("x", (5,))
 outputs = Session(Graph([x], x * 2 + 1), ["acl_neon"]).run(np.ones(5, "f4"))
-print(outputs["output_0"][4], sum(jit._compiler.cache_info()[:2]))
+print(outputs["output_0"][4], sum(objects._compiler.cache_info()[:2]))
 """
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from neurun import ElementType, Graph, Padding, Session, constant, ops, placeholder, quantized
-from neurun_acl_neon.targets import TARGETS, runnable_targets
+from neurun_acl_neon.loading.host import runnable_targets
+from neurun_acl_neon.targets import TARGETS
 from tests.acl_neon.kernels import kernels_by_cost
 
 TARGET_NAMES = [target.name for target in runnable_targets() if target.name not in ("avx512", "avx2_vnni")]

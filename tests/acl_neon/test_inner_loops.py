@@ -7,11 +7,10 @@ import pytest
 from llvmlite import binding as llvm
 
 from neurun import Graph, Padding, constant, ops, placeholder, quantized
-from neurun_acl_neon.codegen.jit import target_machine
+from neurun_acl_neon.codegen.objects import target_machine
 from neurun_acl_neon.targets import TARGETS
 from tests.acl_neon.kernels import kernels_by_cost
 
-TRIPLES = {"arm": "aarch64-unknown-linux-gnu", "x86": "x86_64-unknown-linux-gnu"}
 STACK = re.compile(r"\[sp|\[x29|\(%rsp")
 
 
@@ -51,9 +50,7 @@ def test_the_product_loop_is_mostly_multiplies_and_has_no_spills(
     target, dtype, instruction, share, kernel, channels, filters
 ):
     source = kernels_by_cost(convolution(dtype, kernel, channels, filters), target)[0].source(TARGETS[target], "kernel")
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    machine = target_machine(TARGETS[target], TRIPLES[TARGETS[target].family])
+    machine = target_machine(TARGETS[target])
     loops = list(innermost_loops(machine.emit_assembly(llvm.parse_assembly(source))))
     loop = max(loops, key=lambda lines: sum(instruction in line for line in lines))
     assert sum(instruction in line for line in loop) >= share * len(loop)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from neurun import Session
-from neurun_acl_neon.targets import runnable_targets
+from neurun_acl_neon.loading.host import runnable_targets
 from tests.acl_neon.networks import Network
 
 DTYPES = ["float32", "int8", "float32", "uint8", "int16"]

@@ -7,7 +7,8 @@ import pytest
 
 from neurun import Graph, NeurunError, Session, placeholder
 from neurun.conformance import Runner, Status, Subject, all_cases, select
-from neurun_acl_neon.targets import TARGETS, runnable_targets
+from neurun_acl_neon.loading.host import runnable_targets
+from neurun_acl_neon.targets import TARGETS
 from tests.acl_neon.arm import ArmPython
 from tests.conformance.declines import pinned
 
@@ -39,7 +40,7 @@ def arm(tmp_path_factory):
 @pytest.mark.parametrize(("cpu", "target"), [("cortex-a76", "neon_dot"), ("cortex-a53", "neon")])
 def test_conformance_on_arm_under_qemu(arm, cpu, target):
     assert (
-        arm.run(cpu, "-c", "from neurun_acl_neon.targets import *; print(choose_target(None).name)").stdout
+        arm.run(cpu, "-c", "from neurun_acl_neon.loading.host import *; print(choose_target(None).name)").stdout
         == f"{target}\n"
     )
     cases = sample(110, 50)
@@ -52,7 +53,7 @@ def test_conformance_on_arm_under_qemu(arm, cpu, target):
 
 
 def test_a_target_that_the_processor_lacks_is_refused():
-    foreign = next(name for name, target in TARGETS.items() if target not in runnable_targets())
+    foreign = next(name for name in TARGETS if name not in [target.name for target in runnable_targets()])
     x = placeholder("x", (4,))
     with pytest.raises(NeurunError, match=f"cannot run the target {foreign}.*generic"):
         Session(Graph([x], x + 1), ["acl_neon"], options={"acl_neon": {"target": foreign}})

@@ -28,11 +28,7 @@ LAYERS = {
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-def test_an_outlier_leaves_other_windows_alone(request, open_session, layer):
-    if request.node.callspec.id in ("acl_neon-conv", "acl_neon-conv_of_one_row"):
-        request.applymarker(
-            pytest.mark.xfail(reason="acl_neon's Winograd spreads an outlier over its tile", strict=False)
-        )
+def test_an_outlier_leaves_other_windows_alone(open_session, layer):
     x = placeholder("x", (1, 24, 30, 16))
     graph = Graph([x], {"y": LAYERS[layer](x)})
     session, clean = open_session(graph), np.random.default_rng(1).random(x.shape, "float32")

@@ -7,7 +7,6 @@ from tests.environment import shared_files
 
 # The .tflite files there are about the Interpreter, and tested with it.
 MODELS = shared_files("faults/*.onnx")
-STILL_WRONG = ("initializer_as_input", "position_table", "stale_output_shape", "stale_output_softmax")
 
 
 def arrays(path, prefix):
@@ -16,9 +15,7 @@ def arrays(path, prefix):
 
 
 @pytest.mark.parametrize("path", MODELS)
-def test_a_reported_model(request, open_session, path):
-    if path.stem in STILL_WRONG:
-        request.applymarker(pytest.mark.xfail(reason="not fixed yet", strict=False))
+def test_a_reported_model(open_session, path):
     session = open_session(path, fallback=True)
     if (earlier := path.with_suffix(".first.npz")).exists():
         session.run(arrays(earlier, "in:"))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neurun import Limits, Session
-from tests.fuzz import descriptions, nnapi, seeds
+from tests.fuzz import descriptions, nnapi, packages, seeds
 from tests.fuzz.mutations import mutate_bytes, mutate_fields, refitted
 
 LIMITS = Limits(tensor_bytes=4 << 20, memory_bytes=64 << 20, nodes=5_000, loop_seconds=0.2)
@@ -83,6 +83,12 @@ FORMATS = [
     Format("onnx", seeds.onnx_seeds, [mutate_bytes, *[onnx_fields] * 3], run_file),
     Format("nnapi", seeds.nnapi_seeds, [nnapi.mutate_record], lambda record, *_, **how: nnapi.run(record, **how)),
     Format("metadata", descriptions.description_seeds, [descriptions.mutate], descriptions.run),
+    Format(
+        "circle",
+        packages.package_seeds,
+        [*[packages.damage_model] * 3, packages.damage_manifest, packages.damage_archive],
+        run_file,
+    ),
 ]
 
 

@@ -39,9 +39,13 @@ def tflite_seeds():
 def onnx_seeds():
     with warnings.catch_warnings(action="ignore"):
         cases = require_module("onnx.backend.test.case.node").collect_testcases(None)
-    from tests.onnx.models import EXAMPLES
+    from tests.onnx.models import EXAMPLES, build
+    from tests.onnx.test_contrib import CASES
+    from tests.onnx.test_sequences import GRAPHS, NUMBERS
 
     examples = [Seed(name, data, list(feeds[0].values())) for name, (data, feeds) in EXAMPLES.items()]
+    examples += [Seed(name, build(text, **NUMBERS)) for name, text in GRAPHS.items()]
+    contrib = [Seed(name, data, list(feed.values())) for name, (data, feed) in CASES.items()]
     operators = [
         Seed(case.name, case.model.SerializeToString(), list(map(np.asarray, inputs)))
         for case in cases
@@ -50,7 +54,7 @@ def onnx_seeds():
         and sum(x.size for x in inputs) < SMALL_INPUTS
         and "expanded" not in case.name
     ]
-    return [operators, operators, examples]
+    return [operators, operators, examples, contrib]
 
 
 @cache

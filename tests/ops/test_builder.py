@@ -132,7 +132,7 @@ def test_a_constant_shares_memory_that_is_read_only():
         (lambda: constant({}, "float32"), "cannot make a constant"),
         (lambda: Quantization(1, 0.5), "whole number"),
         (lambda: Quantization("a"), "cannot read the scale"),
-        (lambda: placeholder("x", ["N", 3]), "is not a shape"),
+        (lambda: placeholder("x", [1.5, 3]), "is not a shape"),
         (lambda: placeholder("x", 3), "is not a shape"),
         (lambda: Graph([IMAGE], None), "outputs are Values"),
         (lambda: Graph([], IMAGE, [State(IMAGE, IMAGE, [0.0])]), "start as an array"),

@@ -34,7 +34,7 @@ def test_it_passes_conformance_with_its_own_operation(site):
     process = site.python("-m", "neurun", "conformance", "--backend", "scipy", "--bit-exact", "--json")
     assert process.returncode == 0, process.stdout
     passed = {case["operation"] for case in json.loads(process.stdout)["cases"] if case["status"] == "passed"}
-    assert passed == {"Conv2D", "DepthwiseConv2D", "MedianFilter"}
+    assert passed - {"graph"} == {"Conv2D", "DepthwiseConv2D", "MedianFilter"}
 
 
 @pytest.mark.parametrize("method", ["direct", "fft"])

@@ -13,9 +13,9 @@ def test_a_generated_backend_is_short_and_passes(cli, site, tmp_path, monkeypatc
     process = site.python("-m", "neurun", "conformance", "--backend", "my-chip", "--json")
     assert process.returncode == 0, process.stderr
     cases = json.loads(process.stdout)["cases"]
-    assert {(case["operation"], case["dtype"]) for case in cases if case["status"] != "declined"} == {
-        ("Clamp", "float32")
-    }
+    taken = {(case["operation"], case["dtype"]) for case in cases if case["status"] != "declined"}
+    # The drawn graphs are made of whatever a backend accepts.
+    assert taken - {("graph", "float32")} == {("Clamp", "float32")}
 
 
 @pytest.mark.parametrize("name", ["", "9lives", "a b", "../up", 'x"y', "a--b", "é", "x\n", "n" * 41])

@@ -21,16 +21,16 @@ def baked(batch, shape, declared):
     return Graph([x], {"y": flat})
 
 
-@pytest.mark.parametrize("batch", [1, None])
-@pytest.mark.parametrize("shape", [(1, 4), (1, -1), (-1, 4)])
+@pytest.mark.parametrize(("batch", "shape"), [(1, (1, 4)), (1, (1, -1)), (1, (-1, 4)), (None, (1, 4)), (None, (-1, 4))])
 def test_a_reshape_with_batch_one_baked_in(batch, shape):
     session = Session(baked(batch, shape, (batch, 4)))
     for count in (1, 3, 2, 1):
         assert lists(session.run(X[:count])) == {"y": X[:count].reshape(count, 4).tolist()}
 
 
-def test_a_free_length_that_the_model_flattens_is_not_taken_for_a_batch():
-    assert Session(baked(None, (1, -1), (1, None))).run(X)["y"].shape == (1, 12)
+@pytest.mark.parametrize("declared", [(1, None), (None, 4), (1, 4)])
+def test_a_free_length_that_the_model_flattens_is_not_taken_for_a_batch(declared):
+    assert Session(baked(None, (1, -1), declared)).run(X)["y"].shape == (1, 12)
 
 
 def test_a_shape_that_no_batching_explains_is_an_error():
@@ -45,15 +45,14 @@ def test_independent_rows_become_one_larger_product():
     assert session.placement[-1].node.outputs[0].shape == (3, 1)
 
 
-def test_later_batch_sizes_of_a_large_sample_reuse_its_plan():
+def test_all_batch_sizes_share_one_plan(compilations):
     x = placeholder("x", (1, 100, 100, 64))
     session = Session(Graph([x], {"y": ops.Conv2D()(x, np.ones((64, 1, 1, 64), np.float32))}), threads=1)
-    single = session.placement[0].node
-    batch = np.arange(3, dtype=np.float32).reshape(3, 1, 1, 1) * np.ones(x.shape, np.float32)
-    session.run(batch[:2])
-    assert session.placement[0].node.outputs[0].shape[0] == 2
-    assert np.array_equal(session.run(batch)["y"], batch * 64)
-    assert session.placement[0].node is single
+    batch = np.arange(5, dtype=np.float32).reshape(5, 1, 1, 1) * np.ones(x.shape, np.float32)
+    for count in (2, 5, 3):
+        assert np.array_equal(session.run(batch[:count])["y"], batch[:count] * 64)
+        assert session.placement[0].node.outputs[0].shape[0] == count
+    assert len(compilations) == 2
 
 
 MIXERS = {

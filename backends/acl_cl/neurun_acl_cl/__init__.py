@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 from neurun.errors import BackendError
-from neurun.plugin import Backend, BackendOptions, Graph, Node, Stage, hookimpl
+from neurun.plugin import Backend, BackendOptions, Claim, Fused, Graph, Node, Stage, hookimpl
 
 NEURUN_INTERFACE = 1
 
@@ -37,8 +36,8 @@ class OpenCl(Backend):
         self._engine = Engine(options.device, options.float16, options.autotune)
         self.memory = self._engine.memory
 
-    def claim(self, node: Node) -> Any:
-        return self._engine.claim(node)
+    def claim(self, node: Node) -> Claim:
+        return self._engine.claim(node) or Fused()
 
     def fuse(self, partition: Graph) -> Stage:
         return self._engine.compile(partition)

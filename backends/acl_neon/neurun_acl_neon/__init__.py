@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import weakref
 
-from neurun.plugin import Backend, BackendOptions, Graph, Node, Stage, hookimpl
-from neurun_acl_neon.targets import TargetName, choose_target
+from neurun.plugin import Backend, BackendOptions, Claim, Fused, Graph, Node, Stage, hookimpl, usable_cpus
+from neurun_acl_neon.targets import TargetName
 
 NEURUN_INTERFACE = 1
 
@@ -18,25 +18,33 @@ class NeonOptions(BackendOptions):
 class AclNeon(Backend):
     name = "acl_neon"
     Options = NeonOptions
+    takes_free_sizes = takes_regions = True
 
     def __init__(self, options: NeonOptions, threads: int) -> None:
         # Imported here, so that a program that does not use this backend never loads LLVM.
-        from neurun_acl_neon.kernels.dispatch import MOST_THREADS
-        from neurun_acl_neon.lowering.partition import claim
-        from neurun_acl_neon.running.pool import POOL
-        from neurun_acl_neon.running.steps import Executable
+        from neurun_acl_neon.compiling import compile_image
+        from neurun_acl_neon.loading.host import choose_target
+        from neurun_acl_neon.loading.pool import POOL
+        from neurun_acl_neon.loading.system import require_executable_memory
+        from neurun_acl_neon.lowering.partition import refusal
+        from neurun_acl_neon.native.records import MOST_THREADS
 
-        super().__init__(options, min(threads, MOST_THREADS))
+        # Threads wait for each other by spinning, so more of them than processors would only burn time.
+        super().__init__(options, min(threads, usable_cpus(), MOST_THREADS))
+        require_executable_memory()
         self.target = choose_target(options.target)
-        self._claim, self._compile = claim, Executable
+        self._refusal, self._compile = refusal, compile_image
         POOL.join()
         self._leave_pool = weakref.finalize(self, POOL.leave)
 
-    def claim(self, node: Node) -> object:
-        return self._claim(node, self.target)
+    def claim(self, node: Node) -> Claim:
+        return self._refusal(node, self.target) or Fused()
 
     def fuse(self, partition: Graph) -> Stage:
-        return self._compile(partition, self.target, self.threads)
+        from neurun_acl_neon.stage import NativeStage
+
+        image = self._compile(partition, self.target, self.threads)
+        return NativeStage(image, (*partition.inputs, *partition.outputs))
 
     def describe(self) -> str:
         return f"generated code for {self.target.name}"

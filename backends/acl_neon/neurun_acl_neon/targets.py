@@ -1,13 +1,9 @@
-"""Instruction sets. Kernels ask a target for its width, registers and dot instructions, and nothing else."""
+"""Instruction sets. A target holds all that the compiler knows of a machine, so any target compiles anywhere."""
 
 from __future__ import annotations
 
-import platform
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
-
-from neurun.errors import BackendError
 
 TargetName = Literal["avx512_vbmi", "avx512", "avx2_vnni", "avx2", "neon_dot", "neon", "generic"]
 
@@ -36,6 +32,21 @@ class Target:
     registers: int
     byte_dot: Arithmetic | None = None
     short_dot: Arithmetic = Arithmetic("i2", "i2", "i4")  # noqa: RUF009
+    triple: str = ""
+    # Of the second-level cache. It decides how work is cut up, but never a kernel's code or a result.
+    cache_bytes: int = field(default=512 << 10, repr=False)
+
+    def on(self, triple: str) -> Target:
+        return replace(self, triple=triple)
+
+    @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0]
+
+    @property
+    def panel_bytes(self) -> int:
+        """The weights that stay in cache while pixels pass, beside those that are being prefetched."""
+        return self.cache_bytes // 3
 
     @property
     def lanes(self) -> int:
@@ -59,7 +70,7 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
 
 # Best first.
 TARGETS = {
-    target.name: target
+    target.name: target.on(f"{'aarch64' if target.family == 'arm' else 'x86_64'}-unknown-linux-gnu")
     for target in (
         Target("avx512_vbmi", "x86", "x86-64-v4", (*_AVX512, "avx512vbmi"), 64, 32, _VNNI, _PAIRS),
         Target("avx512", "x86", "x86-64-v4", _AVX512, 64, 32, _VNNI, _PAIRS),
@@ -70,29 +81,3 @@ TARGETS = {
         Target("generic", "any", "", (), 16, 16),
     )
 }
-
-
-@cache
-def _host_features() -> frozenset[str]:
-    if platform.machine().lower() in ("aarch64", "arm64"):
-        # LLVM goes by /proc/cpuinfo, which emulators and some systems lack; NumPy asks the kernel.
-        from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
-
-        return frozenset(["neon", "dotprod"] if __cpu_features__.get("ASIMDDP") else ["neon"])
-    from llvmlite import binding
-
-    return frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
-
-
-def runnable_targets() -> list[Target]:
-    return [target for target in TARGETS.values() if _host_features().issuperset(target.features)]
-
-
-def choose_target(name: TargetName | None) -> Target:
-    runnable = runnable_targets()
-    if name is None:
-        return runnable[0]
-    if TARGETS[name] not in runnable:
-        names = ", ".join(target.name for target in runnable)
-        raise BackendError(f"this processor cannot run the target {name}", remedy=f"choose from {names}")
-    return TARGETS[name]

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from neurun.plugin import Array, Shape, aligned_bytes
+from neurun.plugin import Array, Shape, sizes
+from neurun_acl_neon import program_format
 from neurun_acl_neon.codegen.builder import kind_of, size_of
 
 # Kernels may read this far past the end of a buffer of ours, but never of a caller's.
@@ -20,7 +22,7 @@ FLAT_GRAIN = 48
 
 @dataclass(eq=False)
 class Buffer:
-    """Part of a run's arena, unless it has constant `data` or is the caller's array number `boundary`.
+    """Part of a run's arena, unless it has constant `data`, is the caller's `array` of that number, or is `special`.
 
     When layers are streamed, a buffer is held a few of its pixels, or one `row` of them, at a time.
     """
@@ -29,28 +31,59 @@ class Buffer:
     pixel_bytes: int = 0
     row: int = 0
     data: Array | None = None
-    boundary: int | None = None
+    array: int | None = None
+    special: int | None = None
+
+    @property
+    def kind(self) -> int:
+        """As `program_format` numbers them."""
+        if self.special is not None:
+            return self.special
+        plain = program_format.ARENA if self.array is None else program_format.ARRAY
+        return plain if self.data is None else program_format.CONSTANT
 
     @property
     def in_arena(self) -> bool:
-        return self.data is None and self.boundary is None
+        return self.data is None and self.array is None and self.special is None
+
+    @cached_property
+    def typical_size(self) -> int:
+        return sizes.estimate(self.size)
+
+    @cached_property
+    def typical_row_bytes(self) -> int:
+        return sizes.estimate(self.pixel_bytes * self.row)
 
 
-# At the start of every arena: which checked node met a bad index, counted from 1, then the index and the extent.
-FAULT_RECORD = Buffer(24)
+# Which checked node met a bad index, counted from 1, then the index and the extent; then a jump's condition.
+CONTROL = Buffer(32, special=program_format.CONTROL)
 
 
 class Ref(NamedTuple):
-    """A pointer argument, and the bytes from `low` to `high` that the call touches through it."""
+    """A pointer argument, and the bytes from `low` to `high` that the call touches through it.
+
+    Where `present` is 0, it points to the start of `stand_in` instead.
+    """
 
     buffer: Buffer
     offset: int
     low: int
     high: int
+    present: int = 1
+    stand_in: Buffer | None = None
+
+    @classmethod
+    def whole(cls, buffer: Buffer) -> Ref:
+        return cls(buffer, 0, 0, buffer.size)
+
+    @classmethod
+    def scratch(cls, size: int) -> Ref:
+        """To memory that only the calling thread uses, and only during the call. Some threads have small stacks."""
+        return cls.whole(Buffer(size, special=program_format.SCRATCH))
 
     def moved(self, shift: int) -> Ref:
         """Another pointer to the same bytes."""
-        return Ref(self.buffer, self.offset + shift, self.low, self.high)
+        return self._replace(offset=self.offset + shift)
 
 
 def dense_strides(shape: Shape, kind: str) -> Shape:
@@ -64,7 +97,8 @@ def dense_strides(shape: Shape, kind: str) -> Shape:
 def grain(shape: Shape) -> int:
     """How many pixels, that is, runs of the last axis, go together when layers run row by row."""
     width = shape[-2] if len(shape) > 2 else 0
-    return width if 4 <= width <= 4096 else FLAT_GRAIN
+    is_row = sizes.is_fixed(width) or (len(shape) == 4 and not sizes.same(shape[1], 1))
+    return width if is_row and 4 <= sizes.estimate(width) <= 4096 else FLAT_GRAIN
 
 
 class View(NamedTuple):
@@ -111,7 +145,7 @@ class View(NamedTuple):
         """To a box `offset` bytes into the view; by default, to all of it."""
         low = high = start = self.offset + offset
         for extent, stride in zip(self.shape if shape is None else shape, strides or self.strides, strict=False):
-            if stride < 0:
+            if sizes.example(stride) < 0:
                 low += (extent - 1) * stride
             else:
                 high += (extent - 1) * stride
@@ -121,20 +155,11 @@ class View(NamedTuple):
         """Of an NHWC view."""
         return self.ref(image * self.strides[0] + row * self.strides[1], self.shape[2:], self.strides[2:])
 
-    def outside_row(self, fill: float) -> Ref:
-        """A constant stand-in for the rows above and below an NHWC view, with slack after it."""
-        row = aligned_bytes(self.shape[2] * self.strides[2] + self.shape[3] * size_of(self.kind) + SLACK_BYTES).view(
-            self.kind
-        )
-        row[:] = fill
-        return View.of(row).ref()
-
-    def rows(self, image: int, wanted: Iterable[int], outside: Ref) -> list[Ref]:
-        buffer, offset, low, high = self.row(image, 0)
-        shifts = (row * self.strides[1] if 0 <= row < self.shape[1] else None for row in wanted)
-        return [
-            outside if shift is None else Ref(buffer, offset + shift, low + shift, high + shift) for shift in shifts
-        ]
+    def rows(self, image: int, wanted: Iterable[int], outside: Buffer | None) -> list[Ref]:
+        """Of an NHWC view. `outside` stands in for the rows above and below it, if any of those may be wanted."""
+        if outside is None:
+            return [self.row(image, row) for row in wanted]
+        return [self.row(image, i)._replace(present=sizes.within(i, self.shape[1]), stand_in=outside) for i in wanted]
 
     def sliced(self, axis: int, start: int, size: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
@@ -153,16 +178,21 @@ class View(NamedTuple):
 
     def reshaped(self, shape: Shape) -> View | None:
         """None if no strides can express it."""
+        if self.is_dense:
+            return self._replace(shape=shape, strides=dense_strides(shape, self.kind))
         extents, (steps,) = collapse(self.shape, [self.strides])
         strides, left, stride = [], 1, size_of(self.kind)
         for extent in reversed(shape):
-            if left == 1 and extent > 1:
+            if left == 1 and extent != 1 and extents:
                 left, stride = extents.pop(), steps.pop()
-            if left % extent:
+            if (rest := sizes.exact_quotient(left, extent)) is None:
                 return None
             strides.append(stride)
-            left, stride = left // extent, stride * extent
+            left, stride = rest, stride * extent
         return self._replace(shape=shape, strides=tuple(reversed(strides)))
+
+
+VERDICT = View(CONTROL, 24, (), (), "u1")
 
 
 def collapse(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
@@ -181,45 +211,3 @@ def collapse(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[li
             for kept, own in zip(merged, strides, strict=True):
                 kept.append(own[axis])
     return extents, merged
-
-
-class Grid:
-    """Walks the first `axes` axes of several views together."""
-
-    def __init__(self, views: Sequence[View], axes: int) -> None:
-        self.extents, self.strides = collapse(views[0].shape[:axes], [view.strides for view in views])
-        if not self.extents:
-            self.extents, self.strides = [1], [[0] for _ in views]
-        self.size = math.prod(self.extents)
-        self.steps = [strides[-1] for strides in self.strides]
-
-    def offsets(self, position: int) -> list[int]:
-        if len(self.extents) == 1:
-            return [position * step for step in self.steps]
-        index = []
-        for extent in reversed(self.extents):
-            position, rest = divmod(position, extent)
-            index.append(rest)
-        return [sum(map(int.__mul__, index, reversed(strides))) for strides in self.strides]
-
-    def runs(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """The start and length of each stretch along the last axis."""
-        while start < stop:
-            length = min(stop - start, self.extents[-1] - start % self.extents[-1])
-            yield start, length
-            start += length
-
-    def boxes(self, start: int, stop: int) -> Iterator[tuple[int, list[int]]]:
-        """The start and extents of the fewest boxes that cover the positions. Extents align at the last axis."""
-        while start < stop:
-            box: list[int] = []
-            size = 1
-            for extent in reversed(self.extents):
-                count = min((stop - start) // size, extent - start // size % extent)
-                if count:
-                    box.insert(0, count)
-                    size *= count
-                if count < extent:
-                    break
-            yield start, box
-            start += size

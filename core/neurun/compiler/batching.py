@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from neurun import ops
 from neurun.ir.graph import Graph, Node
 from neurun.ir.operation import Operation
+from neurun.ir.sizes import guarded_equality
 from neurun.ir.types import Shape
 from neurun.ir.value import Value
 
@@ -31,7 +32,8 @@ def batch_graph(graph: Graph, varying: Sequence[int], count: int) -> Graph | Non
         varies = [value in many for value in node.inputs]
         if not any(varies):
             continue
-        op = _batched_operation(node, varies, count)
+        with guarded_equality(False):
+            op = _batched_operation(node, varies, count)
         if op is None:
             return None
         if isinstance(op, ops.Concat):

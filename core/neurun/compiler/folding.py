@@ -8,13 +8,14 @@ import numpy as np
 
 from neurun import ops
 from neurun.compiler.derived import derive
+from neurun.compiler.size_folding import Evaluate, SizeFolder
 from neurun.compiler.validator import check_size
 from neurun.ir.graph import Node
+from neurun.ir.parameters import sizes_in
 from neurun.ir.types import Array
 from neurun.ir.value import Value
 from neurun.limits import Limits
 
-Evaluate = Callable[[Node, Sequence[Array]], Sequence[Array]]
 Fold = Callable[[Node], tuple[Value, ...] | None]
 
 _FEW_ELEMENTS = 64
@@ -36,11 +37,14 @@ class Folder:
     """`reference` gives the function that computes a node on arrays, or None."""
 
     def __init__(self, reference: Callable[[Node], Evaluate | None], limits: Limits) -> None:
-        self._reference, self._limits = reference, limits
+        self._reference, self._limits, self._fold_sizes = reference, limits, SizeFolder(reference)
 
     def __call__(self, node: Node) -> tuple[Value, ...] | None:
         arrays = [value.data for value in node.inputs if value.data is not None]
         if len(arrays) < len(node.inputs):
+            sizes = self._fold_sizes(node)
+            return (sizes,) if sizes else None
+        if sizes_in(node.op) or not all(value.type.is_fixed for value in node.outputs):
             return None
         evaluate = _view if type(node.op) in (ops.Reshape, ops.Reinterpret) else self._reference(node)
         if evaluate is None:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from neurun.backend import Backend, BackendOptions, Declined
+from neurun.backend import Backend, BackendOptions, Declined, Fused
 from neurun.compiler.blame import blaming
-from neurun.compiler.folding import Evaluate, Fold, Folder
-from neurun.compiler.placement import Pins, place
+from neurun.compiler.folding import Fold, Folder
+from neurun.compiler.placement import Pins, claim_of, place
 from neurun.compiler.plan import Plan
 from neurun.compiler.rewriting import rewrite_graph
+from neurun.compiler.size_folding import Evaluate
 from neurun.compiler.specializing import Specialized, specialize
 from neurun.compiler.validator import OperationValidator
 from neurun.ir.graph import Graph, Node
@@ -43,25 +45,43 @@ class Compiler:
         self._walks = [EARLY_REWRITES, [*REWRITES, *registry.rewrites]] if optimize else []
         reference = registry.backend(REFERENCE_BACKEND)(BackendOptions(), 1)
         self._fold: Fold = Folder(partial(_evaluator, reference), limits) if optimize else lambda node: None
+        self._first = backends[0]
+        # Pins and the dataflow executor are about single nodes at known sizes.
+        is_plain = not self.pins.backends and not concurrent
+        self.takes_free_sizes = is_plain and self._first.takes_free_sizes
+        self._takes_regions = is_plain and self._first.takes_regions
 
     def specialize(self, graph: Graph, inputs: Sequence[Value]) -> Specialized:
-        return specialize(graph, inputs, self._fold, self.limits)
+        for value in inputs:
+            self.limits.check("tensor_bytes", value.type.nbytes, f"the size in bytes of input {value}")
+        return specialize(graph, inputs, self._fold, self.limits, self._region if self._takes_regions else None)
 
-    def optimize(self, graph: Graph, rewrite: bool = True) -> Graph:
-        """The graph as backends see it. It must be concrete. Without `rewrite`, it is only validated."""
-        for rewrites in self._walks if rewrite else ():
+    def _region(self, graph: Graph) -> Graph | None:
+        graph = self.optimize(graph)
+        with blaming(self._first, "judge a region"):
+            return None if any(isinstance(claim_of(self._first, n, True), Declined) for n in graph.nodes) else graph
+
+    def optimize(self, graph: Graph) -> Graph:
+        """The graph as backends see it. It must be concrete."""
+        for rewrites in self._walks:
             graph = rewrite_graph(graph, rewrites, self._fold)
         self._validate(graph)
         return graph
 
-    def plan(self, graph: Graph, rewrite: bool = True) -> Plan:
-        graph = self.optimize(graph, rewrite)
+    def plan(self, graph: Graph) -> Plan:
+        graph = self.optimize(graph)
         return Plan(graph, place(graph, self.backends, self.pins), self.backends, self.limits, self.concurrent)
+
+    def plan_from(self, backend: Backend, graph: Graph) -> Plan:
+        """For part of an optimized graph, on this backend and on those after it."""
+        self._validate(graph)
+        backends = dict(itertools.dropwhile(lambda entry: entry[1] is not backend, self.backends.items()))
+        return Plan(graph, place(graph, backends, self.pins), backends, self.limits)
 
 
 def _evaluator(reference: Backend, node: Node) -> Evaluate | None:
     stage = reference.claim(node)
-    if isinstance(stage, Declined):
+    if isinstance(stage, Declined | Fused):
         return None
 
     def evaluate(node: Node, arrays: Sequence[Array]) -> Sequence[Array]:

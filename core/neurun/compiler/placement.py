@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from neurun.backend import Backend, Declined
+from neurun.backend import Backend, Claim, Declined, Fused, Stage
 from neurun.compiler.blame import blame
+from neurun.compiler.fixing import fixed_node
 from neurun.errors import Unsupported
 from neurun.ir.graph import Graph, Node
 from neurun.ir.operation import Operation
+from neurun.ir.sizes import guarded_equality
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,14 @@ class Placement:
     node: Node
     backend: str
     declined: Mapping[str, Declined]
-    claim: Any = field(repr=False, compare=False)
+    claim: Stage | Fused = field(repr=False, compare=False)
+
+    def with_inner(self) -> Iterator[Placement]:
+        """This, and if the node is a region, the nodes within it."""
+        yield self
+        for graph in self.node.graphs:
+            for node in graph.nodes:
+                yield from Placement(node, self.backend, {}, self.claim).with_inner()
 
 
 class UnsupportedNodes(Unsupported):
@@ -76,15 +85,21 @@ def stem_of(name: str) -> str:
     return re.sub(r"(#\d+)+$", "", name)
 
 
+def claim_of(backend: Backend, node: Node, is_free: bool) -> Claim:
+    """Of a node with free sizes, a backend that wants fixed ones is asked for the example, and again for each shape."""
+    with guarded_equality(False):
+        return backend.claim(fixed_node(node) if is_free and not backend.takes_free_sizes else node)
+
+
 def place(graph: Graph, backends: Mapping[str, Backend], pins: Pins) -> list[Placement]:
     """A node goes to the backend that it is pinned to, or else to the first that accepts it."""
-    placements, refusals = [], {}
+    placements, refusals, is_free = [], {}, bool(graph.sizes)
     for node in graph.nodes:
         pinned = pins.backend_for(node)
         declined: dict[str, Declined] = {}
         for name in backends if pinned is None else [pinned] if pins.binding else dict.fromkeys([pinned, *backends]):
             try:
-                claim = backends[name].claim(node)
+                claim = claim_of(backends[name], node, is_free)
             except Exception as error:
                 blame([backends[name]], f"judge node {node}", error)
             if not isinstance(claim, Declined):

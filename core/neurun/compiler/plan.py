@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from neurun.backend import HOST, Backend, Memory, Stage
+from neurun.backend import HOST, Backend, Buffers, Fused, Memory, Stage, Step
 from neurun.compiler.blame import blaming
 from neurun.compiler.memory_plan import MemoryPlan, plan_memory, side_by_side
 from neurun.compiler.partitioning import consecutive_runs, independent_runs
 from neurun.compiler.placement import Placement
+from neurun.errors import BackendError
 from neurun.ir.graph import Graph, Node
+from neurun.ir.sizes import example, guarded_equality
 from neurun.ir.value import Value
 from neurun.limits import Limits
 
@@ -62,7 +64,10 @@ class Partition:
 
 
 class Plan:
-    """With `concurrent`, partitions that do not need each other may run at the same time."""
+    """With `concurrent`, partitions that do not need each other may run at the same time.
+
+    If it `is_free`, each partition is one task, and their memory is laid out only for each run.
+    """
 
     def __init__(
         self,
@@ -71,10 +76,14 @@ class Plan:
         backends: Mapping[str, Backend],
         limits: Limits,
         concurrent: bool = False,
+        compiled: bool = True,
     ) -> None:
-        self.graph, self.placements = graph, placements
-        self.nbytes = peak_bytes(graph)
-        limits.check("memory_bytes", self.nbytes, "the memory in bytes for a run")
+        self.graph, self.placements, self.is_free = graph, placements, bool(graph.sizes)
+        self._backends, self._limits = backends, limits
+        amounts = sorted(live_bytes(graph), key=example, reverse=True)
+        self.nbytes = example(amounts[0])
+        for amount in amounts if self.is_free else amounts[:1]:
+            limits.check("memory_bytes", amount, "the memory in bytes for a run")
         self.constants: dict[tuple[Memory[Any], Value], Any] = {}
         # The memories that hold each value, and the partition that puts it there; inputs are fed beforehand.
         self.holders: dict[Value, dict[Memory[Any], Partition | None]] = {value: {} for value in graph.inputs}
@@ -82,13 +91,21 @@ class Plan:
         for run in (independent_runs if concurrent else consecutive_runs)(placements):
             partition = Partition(backends[run[0].backend])
             self.partitions.append(partition)
-            for task in _tasks(graph, run, partition.backend):
+            fuses = compiled and (partition.backend.takes_free_sizes or not self.is_free)
+            for task in _tasks(graph, run, partition.backend, fuses):
                 self._append(task, partition)
         self.actions = [action for partition in self.partitions for action in partition.actions]
-        self.layouts = self._lay_out(concurrent)
+        self.tasks = [action for action in self.actions if isinstance(action, Task)]
+        self.layouts = {} if self.is_free else self._lay_out(concurrent)
         limits.check(
             "memory_bytes", sum(layout.size for layout in self.layouts.values()), "the size in bytes of the arenas"
         )
+
+    def outline(self, fixed: Graph) -> Plan:
+        """The same placement of `fixed`, which is this graph with its sizes filled in. It cannot be run."""
+        placed = {placement.node.name: placement for placement in self.placements}
+        placements = [replace(placed[node.name], node=node) for node in fixed.nodes]
+        return Plan(fixed, placements, self._backends, replace(self._limits, memory_bytes=1 << 62), compiled=False)
 
     def _append(self, task: Task, partition: Partition) -> None:
         for value in task.inputs:
@@ -131,25 +148,26 @@ def _steps(graph: Graph, touched: Sequence[Sequence[Value]]) -> list[Sequence[Va
     return [graph.inputs, *touched, graph.outputs]
 
 
-def peak_bytes(graph: Graph) -> int:
-    """The most that is live at once if the nodes run one by one. Constants do not count."""
+def live_bytes(graph: Graph) -> set[int]:
+    """Each amount that is live at some time if the nodes run one by one. Constants do not count."""
     live = set(graph.outputs)
-    held = peak = sum(value.type.nbytes for value in live if value.data is None)
+    held = sum([value.type.nbytes for value in live if value.data is None])
+    amounts = {held}
     for node in reversed(graph.nodes):
         for value in (*node.inputs, *node.outputs):
             if value.data is None and value not in live:
                 live.add(value)
                 held += value.type.nbytes
-        peak = max(peak, held)
+        amounts.update([held, *(held + amount for graph in node.graphs for amount in live_bytes(graph))])
         held -= sum([value.type.nbytes for value in node.outputs])
-    return peak
+    return amounts
 
 
 def nodes_text(nodes: Sequence[Node]) -> str:
     return f"node {nodes[0]}" if len(nodes) == 1 else f"the nodes from {nodes[0].name!r} to {nodes[-1].name!r}"
 
 
-def _tasks(graph: Graph, run: Sequence[Placement], backend: Backend) -> Iterator[Task]:
+def _tasks(graph: Graph, run: Sequence[Placement], backend: Backend, fuses: bool) -> Iterator[Task]:
     nodes = tuple(placement.node for placement in run)
     made = dict.fromkeys([value for node in nodes for value in node.outputs])
     if len(nodes) == len(graph.nodes):
@@ -161,9 +179,16 @@ def _tasks(graph: Graph, run: Sequence[Placement], backend: Backend) -> Iterator
         outputs = tuple(value for value in made if graph.read_counts[value] > reads[value])
     for node in nodes:
         node.call.name = node.name
-    with blaming(backend, f"compile {nodes_text(nodes)}"):
-        stage = backend.fuse(Graph(inputs, outputs))
+    with blaming(backend, f"compile {nodes_text(nodes)}"), guarded_equality(False):
+        stage = backend.fuse(Graph(inputs, outputs)) if fuses else _not_compiled
     if stage:
         yield Task(backend, nodes, inputs, outputs, stage)
-    else:
-        yield from (Task(backend, (p.node,), p.node.inputs, p.node.outputs, p.claim) for p in run)
+        return
+    for node, claim in ((placement.node, placement.claim) for placement in run):
+        if isinstance(claim, Fused) or graph.sizes:
+            raise BackendError(f"the backend {backend.name!r} accepted node {node} for fusing, but does not fuse it")
+        yield Task(backend, (node,), node.inputs, node.outputs, claim)
+
+
+def _not_compiled(buffers: Buffers) -> Step:
+    raise BackendError("this partition is compiled only once its shapes are fixed")

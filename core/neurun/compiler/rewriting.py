@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property
 from typing import Any, Protocol
 
 from neurun.backend import annotated_operations
@@ -13,6 +13,7 @@ from neurun.compiler.specializing import new_nodes
 from neurun.errors import Invalid
 from neurun.ir.graph import Graph, Node
 from neurun.ir.operation import Results, as_values
+from neurun.ir.sizes import guarded_equality
 from neurun.ir.value import Call, Value
 
 # How deep rewrites of what rewrites made may nest. The node that reaches it stays as it is.
@@ -37,18 +38,16 @@ nodes it makes are rewritten in turn.
 
 def rewrite_graph(graph: Graph, rewrites: Iterable[Rewrite], fold: Fold = lambda node: None) -> Graph:
     """Given any rewrite, nodes that repeat an earlier one are merged with it as well."""
-    outputs = _Rewriter(graph, tuple(rewrites), fold).sweep(graph.nodes, graph.outputs, consumed=(), depth=0)
+    with guarded_equality(False):
+        outputs = _Rewriter(graph, tuple(rewrites), fold).sweep(graph.nodes, graph.outputs, consumed=(), depth=0)
     return Graph(graph.inputs, outputs)
-
-
-@lru_cache(maxsize=512)
-def _offered(kind: type, rewrites: tuple[Rewrite, ...]) -> list[Rewrite]:
-    return [rewrite for rewrite in rewrites if issubclass(kind, annotated_operations(rewrite))]
 
 
 class _Rewriter:
     def __init__(self, graph: Graph, rewrites: tuple[Rewrite, ...], fold: Fold) -> None:
         self._graph, self._rewrites, self._fold = graph, rewrites, fold
+        kinds = [(rewrite, annotated_operations(rewrite)) for rewrite in rewrites]
+        self._offered = cache(lambda kind: [rewrite for rewrite, taken in kinds if issubclass(kind, taken)])
         self._inputs = set(graph.inputs)
         self._settled = set(graph.inputs)
         self._pool = ConstantPool()
@@ -99,10 +98,12 @@ class _Rewriter:
         return self.sweep(parts, replacement, node.inputs, depth + 1)
 
     def _replacement(self, node: Node) -> tuple[Value, ...] | None:
-        for rewrite in _offered(type(node.op), self._rewrites):
+        for rewrite in self._offered(type(node.op)):
             if (results := rewrite(node.op, node, self)) is not None:
                 values = as_values(results)
-                if [value.type for value in values] != [value.type for value in node.outputs]:
+                with guarded_equality():
+                    keeps_types = [value.type for value in values] == [value.type for value in node.outputs]
+                if not keeps_types:
                     raise Invalid(f"the pass {rewrite.__name__} changed the type of node {node}")
                 return values
         return None

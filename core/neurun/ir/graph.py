@@ -12,6 +12,8 @@ import numpy as np
 
 from neurun.errors import Invalid
 from neurun.ir.operation import Operation
+from neurun.ir.parameters import sizes_in
+from neurun.ir.sizes import Size, Symbols, symbols_of
 from neurun.ir.types import Array, Shape
 from neurun.ir.value import Call, Value
 
@@ -28,6 +30,11 @@ class Node:
         call = self.outputs[0].producer
         assert call is not None
         return call
+
+    @property
+    def graphs(self) -> list[Graph]:
+        """Its branches, or its condition and body."""
+        return [given for given in vars(self.op).values() if isinstance(given, Graph)]
 
     def copy_onto(self, inputs: Sequence[Value]) -> tuple[Value, ...]:
         """The same operation on other inputs, with the declared types and no inference."""
@@ -65,7 +72,8 @@ class Graph:
     """`outputs` may map names to values; otherwise the values' own names serve.
 
     `default_shapes` gives the usual shape of inputs that have unknown dimensions. `tensors` adds values that
-    users may ask for by name although no output depends on them.
+    users may ask for by name although no output depends on them. `defaults` are further inputs, with the
+    contents that each has unless a run names it.
     """
 
     def __init__(
@@ -76,11 +84,13 @@ class Graph:
         *,
         default_shapes: Mapping[Value, Shape] | None = None,
         tensors: Mapping[str, Value] | None = None,
+        defaults: Mapping[Value, Array] | None = None,
     ) -> None:
         self.inputs = _checked_values(inputs, "inputs")
         self.states = tuple(states)
         self.default_shapes = dict(default_shapes or {})
         self._tensors = dict(tensors or {})
+        self.defaults = dict(defaults or {})
         self.outputs = _checked_values(outputs.values() if isinstance(outputs, Mapping) else outputs, "outputs")
         for state in self.states:
             _check_state(state)
@@ -90,7 +100,9 @@ class Graph:
         sources = {*self.inputs, *(state.value for state in self.states)}
         if len(sources) < len(self.inputs) + len(self.states):
             raise Invalid("a value appears twice among the graph's inputs and states")
-        self.nodes = nodes_between(sources, [*self.outputs, *(state.update for state in self.states)])
+        self.nodes = nodes_between(
+            sources | set(self.defaults), [*self.outputs, *(state.update for state in self.states)]
+        )
 
     @cached_property
     def read_counts(self) -> Counter[Value]:
@@ -109,7 +121,20 @@ class Graph:
     @property
     def subgraphs(self) -> list[Graph]:
         """Those that its own nodes have as parameters."""
-        return [given for node in self.nodes for given in vars(node.op).values() if isinstance(given, Graph)]
+        return [graph for node in self.nodes for graph in node.graphs]
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """Each free size in its shapes, its parameters and its subgraphs."""
+        values = [*self.inputs, *(value for node in self.nodes for value in node.outputs)]
+        found: list[int] = [size for value in values for size in value.shape if type(size) is Size]
+        found += [size for node in self.nodes for size in sizes_in(node.op)]
+        return list(dict.fromkeys([*found, *(size for graph in self.subgraphs for size in graph.sizes)]))
+
+    @property
+    def symbols(self) -> Symbols | None:
+        """None if all its sizes are fixed."""
+        return symbols_of(self.sizes)
 
     def apply(self, *inputs: Value) -> tuple[Value, ...]:
         """A copy of this graph's computation on other values."""
@@ -130,14 +155,15 @@ class Graph:
     def __reduce__(self) -> tuple[Any, ...]:
         # Nodes go first and in order, so that pickle does not recurse along the whole chain of producers.
         outputs = dict(zip(self.output_names, self.outputs, strict=True))
-        return _unpickle, (self.nodes, self.inputs, outputs, self.states, self.default_shapes, self._tensors)
+        options = {"default_shapes": self.default_shapes, "tensors": self._tensors, "defaults": self.defaults}
+        return _unpickle, (self.nodes, self.inputs, outputs, self.states, options)
 
 
-def _unpickle(nodes: Sequence[Node], inputs: Any, outputs: Any, states: Any, shapes: Any, tensors: Any) -> Graph:
+def _unpickle(nodes: Sequence[Node], inputs: Any, outputs: Any, states: Any, options: Any) -> Graph:
     # Serials from another process must not outrank calls made here.
     for node in nodes:
         node.call.serial = Call(node.op, (), (), None, False).serial
-    return Graph(inputs, outputs, states, default_shapes=shapes, tensors=tensors)
+    return Graph(inputs, outputs, states, **options)
 
 
 def nodes_between(sources: Container[Value], results: Iterable[Value]) -> tuple[Node, ...]:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from neurun.errors import Invalid, NeurunError
 from neurun.ir.parameters import Parameters
+from neurun.ir.sizes import guarded_equality
 from neurun.ir.types import UNKNOWN, Array, TensorType
 from neurun.ir.value import Call, Value, constant
 
@@ -42,6 +43,11 @@ class Operation(Parameters):
         """The form that passes and backends see: explicit padding, no negative axes."""
         return self
 
+    @property
+    def contents(self) -> tuple[int, ...] | None:
+        """The elements of the result, where they are sizes that are known without computing anything."""
+        return None
+
     def __call__(self, *inputs: Value | ArrayLike, name: str | None = None) -> Value:
         """The first result; `apply` gives all of them."""
         return self.apply(*inputs, name=name)[0]
@@ -60,7 +66,8 @@ class Operation(Parameters):
 
     def output_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         try:
-            results = self.infer(*inputs)
+            with guarded_equality():
+                results = self.infer(*inputs)
         except TypeError as error:
             if error.__traceback__ and error.__traceback__.tb_next:
                 raise

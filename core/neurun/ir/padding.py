@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from enum import Enum
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import NonNegativeInt
 
 from neurun.errors import Invalid
-from neurun.ir.parameters import Parameters
+from neurun.ir.parameters import MAY_VARY, Parameters
+from neurun.ir.sizes import maximum
 
 Pair = tuple[int, int]
+_Amount = Annotated[NonNegativeInt, MAY_VARY]
 
 
 class PaddingType(Enum):
@@ -20,13 +22,18 @@ class PaddingType(Enum):
 
 
 class ExplicitPadding(NamedTuple):
-    left: NonNegativeInt = 0
-    right: NonNegativeInt = 0
-    top: NonNegativeInt = 0
-    bottom: NonNegativeInt = 0
+    left: _Amount = 0
+    right: _Amount = 0
+    top: _Amount = 0
+    bottom: _Amount = 0
 
     def grow(self, height: int, width: int) -> Pair:
         return height + self.top + self.bottom, width + self.left + self.right
+
+
+def same_padding(size: int, window: int, stride: int) -> int:
+    """What both ends together need for ceil(size / stride) outputs."""
+    return maximum(window - 1 - (size - 1) % stride, 0)
 
 
 class Padding(Parameters):
@@ -61,5 +68,5 @@ class Padding(Parameters):
             return self.value
         if self.type is PaddingType.VALID:
             return ExplicitPadding()
-        rows, columns = (max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(size, window, stride, strict=True))
+        rows, columns = map(same_padding, size, window, stride)
         return ExplicitPadding(columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from neurun.errors import Invalid
+from neurun.ir.sizes import Size, example, guarded_equality, is_fixed, same
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -128,11 +129,19 @@ def integer_range(dtype: DType) -> tuple[int, int]:
     return (0, span - 1) if dtype.kind == "u" else (-span // 2, span // 2 - 1)
 
 
+def _dimension(given: int | None) -> int:
+    if not isinstance(given, Size):
+        return UNKNOWN if given is None else operator.index(given)
+    # An empty tensor gets a plan of its own, so no code that meets a Size has to allow for 0.
+    return given.symbols.simplified(given) if given > 0 else int(given) if example(given) == 0 else UNKNOWN - 1
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class TensorType:
-    """A dimension given as None is UNKNOWN, and a shape given as None has no known rank.
+    """A dimension is an int, or a `Size` that each run gives anew.
 
-    Only a graph as a frontend or user wrote it has such types: `infer`, passes and backends never meet them.
+    One given as None is UNKNOWN, and a shape given as None has no known rank. Only a graph as a frontend or user wrote
+    it has such types: `infer`, passes and backends never meet them.
     """
 
     element: ElementType
@@ -143,10 +152,10 @@ class TensorType:
         if not isinstance(element, ElementType):
             element = ElementType(element)
         try:
-            dims = () if shape is None else tuple([UNKNOWN if d is None else operator.index(d) for d in shape])
+            dims = () if shape is None else tuple([d if type(d) is int else _dimension(d) for d in shape])
         except TypeError:
             raise Invalid(f"{shape!r} is not a shape", "give whole numbers, with None for a free size") from None
-        if len(dims) > MAX_RANK or min(dims, default=0) < UNKNOWN:
+        if len(dims) > MAX_RANK or any(d < UNKNOWN for d in dims):
             raise Invalid(f"{list(dims[: MAX_RANK + 1])} is not a shape of at most {MAX_RANK} sizes")
         if 0 in dims and math.prod(d for d in dims if d > 0) > _MAX_EMPTY_EXTENT:
             raise Invalid(f"the other dimensions of the empty shape {list(dims)} are too large")
@@ -173,7 +182,13 @@ class TensorType:
 
     @property
     def is_concrete(self) -> bool:
+        """Whether every dimension is an int or a Size."""
         return self.ranked and UNKNOWN not in self.shape
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether every dimension is an int."""
+        return self.is_concrete and is_fixed(*self.shape)
 
     @property
     def size(self) -> int:
@@ -185,6 +200,9 @@ class TensorType:
 
     def with_shape(self, *shape: int) -> TensorType:
         return TensorType(self.element, shape)
+
+    def unranked(self) -> TensorType:
+        return TensorType(self.element, None)
 
     def with_element(self, element: ElementType | DTypeLike) -> TensorType:
         return TensorType(element, self.shape if self.ranked else None)
@@ -203,7 +221,7 @@ class TensorType:
         """`axis` counted from the front."""
         if not -self.rank <= axis < self.rank:
             raise Invalid(f"axis {axis} is out of range for {self}")
-        return axis % self.rank
+        return int(axis % self.rank)
 
     def __repr__(self) -> str:
         dims = ",".join("?" if d == UNKNOWN else str(d) for d in self.shape) if self.ranked else "..."
@@ -215,8 +233,20 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result = [1] * rank
     for shape in shapes:
         for axis, size in enumerate(shape, rank - len(shape)):
-            if result[axis] == 1:
-                result[axis] = size
-            elif size not in (1, result[axis]):
+            common = _broadcast_size(result[axis], size)
+            if common is None:
                 raise Invalid(f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
+            result[axis] = common
     return tuple(result)
+
+
+def _broadcast_size(a: int, b: int) -> int | None:
+    """What holds in every run is asked first, so that a size which is 1 by chance leaves no guard."""
+    if same(b, 1) or same(a, b):
+        return a
+    if same(a, 1):
+        return b
+    with guarded_equality():
+        if a == b:
+            return a if is_fixed(a) else b
+        return a if b == 1 else b if a == 1 else None

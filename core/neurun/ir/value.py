@@ -6,7 +6,7 @@ import itertools
 import reprlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,7 +15,6 @@ from neurun.errors import Invalid
 from neurun.ir.types import Array, DType, ElementType, Quantization, Shape, TensorType
 
 if TYPE_CHECKING:
-    from neurun.formulas.functions import BinaryFunction
     from neurun.ir.operation import Operation
 
 
@@ -42,12 +41,14 @@ class Call:
         return tuple([Value(type, None, None, self, index) for index, type in enumerate(self.types)])
 
 
-def _operator(function: BinaryFunction, swapped: bool = False) -> Callable[[Value, Value | ArrayLike], Value]:
-    def method(self: Value, other: Value | ArrayLike) -> Value:
-        from neurun.ops import Binary
+OPERATORS: dict[str, Callable[..., Value]] = {}
+"""What Python's operators on values mean. `neurun.ops`, which lies above this package, fills it in."""
 
-        op, operand = Binary(function=function), self.like(other)
-        return op(operand, self) if swapped else op(self, operand)
+
+def _operator(name: str, swapped: bool = False) -> Callable[[Value, Value | ArrayLike], Value]:
+    def method(self: Value, other: Value | ArrayLike) -> Value:
+        operand = self.like(other)
+        return OPERATORS[name](operand, self) if swapped else OPERATORS[name](self, operand)
 
     return method
 
@@ -61,6 +62,7 @@ class Value:
     data: Array | None = None
     producer: Call | None = None
     index: int = 0
+    dimension_names: tuple[str | None, ...] = ()
 
     @property
     def shape(self) -> Shape:
@@ -92,13 +94,26 @@ class Value:
             return other
         if self.quantization:
             raise Invalid(f"{self} is quantized, and a bare number has no scale", "give a quantized constant")
-        return constant(other, self.dtype)
+        return OPERATORS["number"](other, self.dtype)
 
     def known(self) -> Array:
         """The contents, for a composite operation whose expansion depends on them."""
-        if self.data is None:
+        if self.data is not None:
+            return self.data
+        return np.array([int(size) for size in self.numbers()], self.dtype).reshape(self.shape)
+
+    def numbers(self) -> list[Any]:
+        """The contents as a flat list. Unlike `known`, it keeps each `Size` among them free."""
+        if self.data is not None:
+            return self.data.ravel().tolist()
+        if self.producer is None or self.producer.op.contents is None:
             raise NotYetKnown(self)
-        return self.data
+        return list(self.producer.op.contents)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether `known` and `numbers` answer."""
+        return self.data is not None or (self.producer is not None and self.producer.op.contents is not None)
 
     def __repr__(self) -> str:
         return f"{self.name!r} ({self.type})" if self.name else str(self.type)
@@ -111,22 +126,22 @@ class Value:
     __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
 
+    __matmul__ = _operator("matmul")
+
     def __neg__(self) -> Value:
-        from neurun.ops import Unary
-
-        return Unary(function="neg")(self)
-
-    def __matmul__(self, other: Value | ArrayLike) -> Value:
-        from neurun.ops import MatMul
-
-        return MatMul()(self, self.like(other))
+        return OPERATORS["neg"](self)
 
 
 def placeholder(
-    name: str | None, shape: Iterable[int | None] | None, element: ElementType | DTypeLike = "float32"
+    name: str | None, shape: Iterable[int | str | None] | None, element: ElementType | DTypeLike = "float32"
 ) -> Value:
-    """A graph input. A dimension of None takes its size from each run's array."""
-    return Value(TensorType(element, shape), name)
+    """A graph input. A dimension of None, or one given by a name, takes its size from each run's array."""
+    if not isinstance(shape, Iterable) or isinstance(shape, str):
+        return Value(TensorType(element, shape), name)  # type: ignore[arg-type]
+    dimensions = list(shape)
+    value = Value(TensorType(element, [None if isinstance(n, str) else n for n in dimensions]), name)
+    value.dimension_names = tuple([n if isinstance(n, str) else None for n in dimensions])
+    return value
 
 
 def constant(data: ArrayLike, element: ElementType | DTypeLike | None = None, name: str | None = None) -> Value:

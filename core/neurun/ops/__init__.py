@@ -1,5 +1,6 @@
 """The operations."""
 
+from neurun.ops import operators as _operators  # noqa: F401
 from neurun.ops.checks import RELU, RELU1, RELU6
 from neurun.ops.control import If, While
 from neurun.ops.elementwise import Binary, Clamp, Convert, Elementwise, Select, Unary

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurun.formulas import numbers
+from neurun.formulas.evaluate import evaluate
 from neurun.formulas.expression import Expr, Formula, operand
 from neurun.formulas.functions import integer_sqrt
 from neurun.ir.types import Array, DType, ElementType, integer_range
@@ -34,10 +35,13 @@ class Accumulation:
     finish: Formula
     numerator: float
 
+    def factor(self) -> Formula:
+        """From an int64 count of elements to operand 1 of `finish` for their total. Sums and extremes ignore that."""
+        count = operand(0, "int64").apply("max", 1).cast("float64")
+        return Formula.of((self.numerator / count).cast(self.factor_dtype))
+
     def factors(self, counts: ArrayLike) -> Array:
-        """Operand 1 of `finish` for totals of `counts` elements. Sums and extremes ignore it."""
-        with np.errstate(over="ignore"):
-            return np.asarray(self.numerator / np.maximum(counts, 1), self.factor_dtype)
+        return evaluate(self.factor(), np.asarray(counts, np.int64))
 
     @property
     def factor_dtype(self) -> DType:

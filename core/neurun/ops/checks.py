@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from neurun.errors import Invalid
+from neurun.ir.parameters import MAY_VARY
 from neurun.ir.types import ElementType, TensorType
 
 
@@ -17,7 +18,8 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
 
 
 Extent = Annotated[int, Field(gt=0, lt=1 << 31)]
-Size = Annotated[int, Field(ge=0, lt=1 << 48)]
+Count = Annotated[int, Field(ge=0, lt=1 << 48)]
+Length = Annotated[Count, MAY_VARY]
 Bounds = Annotated[tuple[float, float], AfterValidator(_ordered)]
 
 RELU = (0.0, float("inf"))

@@ -1,4 +1,4 @@
-"""Control flow. The core resolves it, so no backend has to."""
+"""Control flow. The core resolves it, unless a backend takes it whole as a region."""
 
 from __future__ import annotations
 
@@ -6,12 +6,9 @@ from pydantic import Field
 
 from neurun.errors import Invalid
 from neurun.ir.graph import Graph
-from neurun.ir.operation import Composite, Results
+from neurun.ir.operation import Composite, Operation, Results
 from neurun.ir.types import Array, TensorType
 from neurun.ir.value import Value
-
-# A loop whose trip count is known unrolls, up to this many of its nodes.
-_UNROLLED_NODES = 8192
 
 
 def truth(condition: Array) -> bool:
@@ -54,18 +51,55 @@ class While(Loop):
         given, returned = ([value.dtype for value in values] for values in (carried, self.body.outputs))
         if given != returned or len(self.condition.outputs) != 1:
             raise Invalid(f"a While that carries {given} needs one condition and a body that gives the same types")
-        return _Iteration(**self.__dict__).apply(*self.condition.apply(*carried), *carried)
+        return Iteration(**self.__dict__).apply(*self.condition.apply(*carried), *carried)
 
 
-class _Iteration(Loop):
-    def expand(self, condition: Value, *carried: Value) -> Results:
-        if condition.data is None or self.unrolled > _UNROLLED_NODES:
-            return HostLoop(**self.__dict__).apply(*carried)
-        if not truth(condition.data):
-            return carried
-        unrolled = self.unrolled + len(self.body.nodes) + len(self.condition.nodes) + 1
-        return While(condition=self.condition, body=self.body, unrolled=unrolled).apply(*self.body.apply(*carried))
+class Iteration(Loop):
+    """A While whose first input is its condition's verdict on the others. The compiler decides how it runs."""
 
 
-class HostLoop(Loop):
-    """A While that did not unroll. The plan splits at it, and the runtime drives it."""
+def _require_inputs(graph: Graph, inputs: tuple[TensorType, ...]) -> None:
+    if tuple(value.type for value in graph.inputs) != inputs:
+        raise Invalid(f"the region takes {[value.type for value in graph.inputs]}, not {list(inputs)}")
+
+
+def _require_verdict(type: TensorType) -> None:
+    if type.dtype != bool or type.size != 1:
+        raise Invalid(f"a condition must be one bool, got {type}")
+
+
+class IfRegion(Operation):
+    """An If whose branches are validated, and give equal types. Inputs: the condition, then the branches' inputs."""
+
+    then: Graph
+    otherwise: Graph
+
+    def infer(self, condition: TensorType, *inputs: TensorType) -> tuple[TensorType, ...]:
+        _require_verdict(condition)
+        for branch in (self.then, self.otherwise):
+            _require_inputs(branch, inputs)
+        first, second = (tuple(value.type for value in branch.outputs) for branch in (self.then, self.otherwise))
+        if first != second:
+            raise Invalid(f"the branches give different types: {list(first)} and {list(second)}")
+        return first
+
+
+class WhileRegion(Operation):
+    """A While whose graphs are validated, and in which no shape changes.
+
+    Both graphs take all the inputs. The body gives the next values of the first few, whose last values are the
+    results. A backend passes `seconds` to `check_loop_time` now and then; it is None for a loop that is sure to end.
+    """
+
+    condition: Graph
+    body: Graph
+    seconds: float | None
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        for graph in (self.condition, self.body):
+            _require_inputs(graph, inputs)
+        _require_verdict(self.condition.outputs[0].type)
+        carried = inputs[: len(self.body.outputs)]
+        if tuple(value.type for value in self.body.outputs) != carried:
+            raise Invalid(f"the body changes the types {list(carried)}")
+        return carried

@@ -30,6 +30,7 @@ class FixedPointActivation(Elementwise):
     def infer(self, x: TensorType) -> TensorType:
         if x.dtype != "int16":
             raise Invalid(f"expected int16, got {x.element}")
+        x.require_per_tensor()
         return x.with_element(quantized("int16", 2**-15))
 
     def unranked_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:

@@ -7,7 +7,7 @@ from typing import Literal
 from neurun.errors import Invalid
 from neurun.ir.operation import Operation
 from neurun.ir.types import Shape, TensorType
-from neurun.ops.checks import Size, require_index, require_same_elements
+from neurun.ops.checks import Count, require_index, require_same_elements
 from neurun.ops.reductions import AlongAxis
 
 
@@ -21,7 +21,7 @@ class Gather(Indexed, AlongAxis):
     """x [B..., outer..., n, inner...] and indices [B..., picks...] give [B..., outer..., picks..., inner...]."""
 
     axis: int = 0
-    batch_dims: Size = 0
+    batch_dims: Count = 0
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         require_index(indices)

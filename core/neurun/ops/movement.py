@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 from neurun.errors import Invalid
 from neurun.ir.operation import Operation
+from neurun.ir.parameters import MAY_VARY
 from neurun.ir.types import ElementType, Quantization, TensorType, broadcast_shapes, integer_range
-from neurun.ops.checks import Size, require_same_elements
+from neurun.ops.checks import Count, Length, require_same_elements
 from neurun.ops.reductions import AlongAxis
 
 
 class Reshape(Operation):
     """One dimension may be -1, for whatever remains; backends see none."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Annotated[int, MAY_VARY], ...]
 
     def infer(self, x: TensorType) -> TensorType:
         x.require_per_tensor()
         known = math.prod(n for n in self.shape if n != -1)
         shape = [x.size // known if n == -1 and known else n for n in self.shape]
-        if self.shape.count(-1) > 1 or min(shape, default=0) < 0 or math.prod(shape) != x.size:
+        if self.shape.count(-1) > 1 or any(n < 0 for n in shape) or math.prod(shape) != x.size:
             raise Invalid(f"cannot reshape {x.size} elements to {list(self.shape)}")
         return x.with_shape(*shape)
 
@@ -50,7 +51,7 @@ class Reinterpret(Operation):
 class Transpose(Operation):
     """Output axis i is input axis `permutation[i]`."""
 
-    permutation: tuple[Size, ...]
+    permutation: tuple[Count, ...]
 
     def infer(self, x: TensorType) -> TensorType:
         if sorted(self.permutation) != list(range(x.rank)):
@@ -64,8 +65,8 @@ class Transpose(Operation):
 class Slice(Operation):
     """Along each axis, `size` elements from `start`, `step` apart. A negative step goes backwards."""
 
-    start: tuple[Size, ...]
-    size: tuple[Size, ...]
+    start: tuple[Length, ...]
+    size: tuple[Length, ...]
     step: tuple[int, ...]
 
     def infer(self, x: TensorType) -> TensorType:
@@ -74,7 +75,7 @@ class Slice(Operation):
             raise Invalid(f"start, size and step must each have {x.rank} entries")
         for extent, start, size, step in zip(x.shape, self.start, self.size, self.step, strict=True):
             if not 0 < abs(step) < 1 << 31 or (
-                size and not (start < extent and 0 <= start + (size - 1) * step < extent)
+                size and not (0 <= start < extent and 0 <= start + (size - 1) * step < extent)
             ):
                 raise Invalid(f"{size} elements from {start} in steps of {step} do not lie within {extent}")
         return x.with_shape(*self.size)
@@ -83,7 +84,7 @@ class Slice(Operation):
 class Broadcast(Operation):
     """Repeats x to fill `shape`, by NumPy's rules."""
 
-    shape: tuple[Size, ...]
+    shape: tuple[Length, ...]
 
     def infer(self, x: TensorType) -> TensorType:
         x.require_per_tensor()
@@ -107,7 +108,7 @@ class Concat(AlongAxis):
 class Pad(Operation):
     """`amounts` is (before, after) for each axis. `value` is as stored; by default it stands for zero."""
 
-    amounts: tuple[tuple[Size, Size], ...]
+    amounts: tuple[tuple[Length, Length], ...]
     mode: Literal["constant", "reflect", "symmetric", "edge"] = "constant"
     value: int | float | None = None
 
@@ -116,8 +117,8 @@ class Pad(Operation):
         if len(self.amounts) != x.rank:
             raise Invalid(f"expected amounts for {x.rank} axes, got {len(self.amounts)}")
         for extent, amounts in zip(x.shape, self.amounts, strict=True):
-            most = {"reflect": extent - 1, "symmetric": extent, "edge": math.inf if extent else 0}
-            if max(amounts) > max(most.get(self.mode, math.inf), 0):
+            most = {"reflect": extent - 1 if extent else 0, "symmetric": extent, "edge": math.inf if extent else 0}
+            if not all(0 <= amount <= most.get(self.mode, math.inf) for amount in amounts):
                 raise Invalid(f"{self.mode} padding of {amounts} does not fit a dimension of {extent}")
         if self.value is not None and x.dtype.kind in "iu":
             low, high = integer_range(x.dtype)

@@ -12,9 +12,12 @@ from neurun.errors import Invalid
 from neurun.formulas import numbers
 from neurun.formulas.expression import Formula, const, operand
 from neurun.ir.operation import Operation
+from neurun.ir.sizes import is_fixed
 from neurun.ir.types import Array, ElementType, TensorType
 from neurun.ops.accumulation import Accumulation, accumulation
-from neurun.ops.checks import Size, output_element, require_float, require_real, require_same_elements
+from neurun.ops.checks import Length, output_element, require_float, require_real, require_same_elements
+
+_ANY_COUNT = 1 << 48
 
 
 class AlongAxis(Operation):
@@ -61,7 +64,10 @@ class Reduce(Operation):
         return math.prod(x.shape[axis] for axis in self.axes)
 
     def accumulation(self, x: TensorType, y: TensorType) -> Accumulation:
-        return accumulation(self.function, x.element, y.element, self.count(x))
+        count = self.count(x)
+        is_exact_divisor = self.function == "mean" and x.dtype.kind != "f" and not x.quantization
+        most = int(count) if is_fixed(count) or is_exact_divisor else _ANY_COUNT
+        return accumulation(self.function, x.element, y.element, most)
 
 
 class ArgReduce(AlongAxis):
@@ -86,11 +92,11 @@ class TopK(Operation):
     NaN is greater than any number.
     """
 
-    k: Size
+    k: Length
 
     def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
         _require_ordered(x)
-        if not self.k <= x.shape[x.axis(-1)] < 1 << 31:
+        if not 0 <= self.k <= x.shape[x.axis(-1)] < 1 << 31:
             raise Invalid(f"cannot take the top {self.k} of {x.shape[-1]} elements")
         values = x.with_shape(*x.shape[:-1], self.k)
         return values, values.with_element("int32")

@@ -11,7 +11,7 @@ from neurun.errors import Invalid
 from neurun.formulas.expression import Formula, select
 from neurun.ir.operation import Operation
 from neurun.ir.types import TensorType
-from neurun.ops.checks import Extent, Size, require_index
+from neurun.ops.checks import Count, Extent, require_index
 from neurun.ops.suppression import overlap
 
 SampleCount = Annotated[int, Field(ge=0, le=1024)]
@@ -57,7 +57,7 @@ class SoftSuppression(Operation):
     """
 
     kernel: Literal["hard", "linear", "gaussian"]
-    limit: Size
+    limit: Count
     iou_threshold: float = 0.5
     sigma: Annotated[float, Field(gt=0)] = 1.0
     score_threshold: float = -math.inf

@@ -12,6 +12,7 @@ from neurun.formulas import numbers
 from neurun.formulas.evaluate import evaluate
 from neurun.formulas.expression import Expr, Formula, operand, select
 from neurun.ir.operation import Operation
+from neurun.ir.parameters import MAY_VARY
 from neurun.ir.types import Array, TensorType
 from neurun.ops.checks import Extent, require_real
 
@@ -53,7 +54,7 @@ class Resize(Operation):
     rounded to float32 first. Edge pixels repeat.
     """
 
-    size: tuple[Extent, Extent]
+    size: tuple[Annotated[Extent, MAY_VARY], Annotated[Extent, MAY_VARY]]
     mode: Literal["nearest", "bilinear"]
     coordinates: Literal["asymmetric", "align_corners", "half_pixel"] = "asymmetric"
     rounding: Literal["floor", "ceil", "half_up", "half_down"] = "floor"
@@ -64,8 +65,8 @@ class Resize(Operation):
         x.require_per_tensor()
         if self.mode == "bilinear":
             require_real(x)
-        if not height or not width:
-            raise Invalid("cannot resize an empty image")
+        if not height or not width or not all(size > 0 for size in self.size):
+            raise Invalid("cannot resize an empty image, or to one")
         return x.with_shape(batch, *self.size, channels)
 
     def sampling(self, axis: int) -> Sampling:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from neurun.errors import Invalid
 from neurun.ir.operation import Operation
 from neurun.ir.types import TensorType
-from neurun.ops.checks import Size
+from neurun.ops.checks import Count
 
 
 class Fingerprint(Operation):
@@ -27,7 +27,7 @@ class RandomWords(Operation):
     being computed in the run, it keeps the result from becoming a constant.
     """
 
-    count: Size
+    count: Count
 
     def infer(self, state: TensorType, trigger: TensorType | None = None) -> TensorType:
         if state != TensorType("int64", (3,)):

@@ -8,7 +8,7 @@ from neurun.errors import Invalid
 from neurun.formulas.expression import Expr, Formula, operand, select
 from neurun.ir.operation import Operation
 from neurun.ir.types import TensorType
-from neurun.ops.checks import Size
+from neurun.ops.checks import Length
 
 
 class NonMaxSuppression(Operation):
@@ -19,7 +19,7 @@ class NonMaxSuppression(Operation):
     [C, limit], filled up with 0, and the int32 count [C] of those taken.
     """
 
-    limit: Size
+    limit: Length
     iou_threshold: float
     score_threshold: float = -math.inf
 

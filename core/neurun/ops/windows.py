@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import ClassVar
 
 import numpy as np
 
 from neurun.errors import Invalid
+from neurun.formulas.evaluate import evaluate
+from neurun.formulas.expression import Expr, Formula, operand
 from neurun.ir.operation import Operation
 from neurun.ir.padding import ExplicitPadding, Padding, PaddingType, Pair
+from neurun.ir.sizes import is_fixed
 from neurun.ir.types import Array, ElementType, TensorType
 from neurun.ops.accumulation import Accumulation, Statistic, accumulation
-from neurun.ops.checks import Bounds, Extent, Size, output_element, require_real
+from neurun.ops.checks import Bounds, Extent, Length, output_element, require_real
 from neurun.ops.products import Product
 
 # Positions within an image, padding included, fit an int32.
@@ -43,8 +47,10 @@ class Windowed(Operation):
 
     def output_extent(self, *inputs: TensorType) -> Pair:
         _, height, width, _ = inputs[0].require_axes("NHWC")
+        if any(amount < 0 for amount in self.padding.value):
+            raise Invalid(f"the padding {self.padding} is negative")
         padded, span = self.explicit_padding(*inputs).grow(height, width), self.span(*inputs)
-        if max(padded) >= _POSITIONS:
+        if any(n >= _POSITIONS for n in padded):
             raise Invalid(f"the padded input {padded} is too large")
         if height and width and any(k > p for k, p in zip(span, padded, strict=True)):
             raise Invalid(f"window {span} exceeds padded input {padded}", remedy="pad more")
@@ -88,7 +94,7 @@ class TransposeConv(Windowed, Product):
     which by default is the input's times the stride.
     """
 
-    output_size: tuple[Size, Size] | None = None
+    output_size: tuple[Length, Length] | None = None
 
     def infer(self, x: TensorType, weights: TensorType, bias: TensorType | None = None) -> TensorType:
         batch, _, _, channels = x.require_axes("NHWC")
@@ -96,7 +102,8 @@ class TransposeConv(Windowed, Product):
         if depth != channels:
             raise Invalid(f"{channels} input channels do not fit filters of depth {depth}")
         reached = (n * s + k for n, s, k in zip(x.shape[1:3], self.stride, self.span(x, weights), strict=True))
-        if max(*reached, *self.explicit_padding(x, weights).grow(*self.output_extent(x, weights))) >= _POSITIONS:
+        padded = self.explicit_padding(x, weights).grow(*self.output_extent(x, weights))
+        if any(n >= _POSITIONS for n in (*reached, *padded)):
             raise Invalid("the stride, dilation, padding or output size is too large")
         element = self.result_element(x, weights, bias, filters, 0)
         return element.tensor(batch, *self.output_extent(x, weights), filters)
@@ -111,7 +118,7 @@ class TransposeConv(Windowed, Product):
         rows, columns = (
             (n - 1) * s + k - p for n, s, k, p in zip(size, self.stride, self.span(*inputs), cropped, strict=True)
         )
-        if min(rows, columns) < 0:
+        if rows < 0 or columns < 0:
             raise Invalid(f"padding {tuple(self.padding.value)} removes more than the whole output")
         return rows, columns
 
@@ -144,17 +151,28 @@ class Pool2D(Windowed):
         return output_element(x, self.output).tensor(batch, *self.output_extent(x), channels)
 
     def accumulation(self, x: TensorType, y: TensorType) -> Accumulation:
-        most = min(self.kernel[0], x.shape[1]) * min(self.kernel[1], x.shape[2])
+        most = math.prod(min(k, n) if is_fixed(n) else k for k, n in zip(self.kernel, x.shape[1:3], strict=True))
         return accumulation(self.statistic, x.element, y.element, most, self.clamp)
 
+    def count(self) -> Formula:
+        """How many input elements lie in a window.
+
+        Its int64 operands are the output's row and column, the input's height and width, and the top and left padding.
+        """
+
+        def inside(axis: int) -> Expr:
+            index, extent, before = (operand(position + axis, "int64") for position in (0, 2, 4))
+            start, step = index * self.stride[axis] - before, self.dilation[axis]
+            # The taps before the image, and those before its end.
+            first, end = (((gap.apply("max", 0) + (step - 1)) / step) for gap in (0 - start, extent - start))
+            return end.apply("min", self.kernel[axis]) - first.apply("min", self.kernel[axis])
+
+        return Formula.of(inside(0) * inside(1))
+
     def counts(self, x: TensorType, y: TensorType) -> Array:
-        """How many input elements lie in each window, as [rows, columns]. Needs explicit padding."""
-        inside = []
-        for axis, before in enumerate((self.padding.value.top, self.padding.value.left)):
-            start, step = np.arange(y.shape[1 + axis]) * self.stride[axis] - before, self.dilation[axis]
-            first, end = (np.clip(-((start - edge) // step), 0, self.kernel[axis]) for edge in (0, x.shape[1 + axis]))
-            inside.append(end - first)
-        return np.outer(*inside)
+        """`count` for every window, as [rows, columns]. Needs explicit padding."""
+        numbers = (*x.shape[1:3], self.padding.value.top, self.padding.value.left)
+        return evaluate(self.count(), *np.indices(y.shape[1:3], np.int64, sparse=True), *np.array(numbers, np.int64))
 
 
 class MaxPool2D(Pool2D):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from neurun.ir.sizes import exact_quotient, same
 from neurun.ir.types import Shape
 
 
@@ -20,17 +19,19 @@ class Factor(NamedTuple):
 
 def common_factors(before: Shape, after: Shape) -> list[Factor] | None:
     """The coarsest axes that merge into either shape, in order, if there are any. No size may be 0."""
-    ends_before, ends_after = (list(itertools.accumulate(shape, operator.mul)) for shape in (before, after))
+    left, right = ([(axis, n) for axis, n in enumerate(shape) if not same(n, 1)][::-1] for shape in (before, after))
     factors = []
-    for start, end in itertools.pairwise(sorted({1, *ends_before, *ends_after})):
-        if end % start:
+    while left and right:
+        (first, m), (second, n) = left.pop(), right.pop()
+        if (rest := exact_quotient(n, m)) is not None:
+            factors.append(Factor(m, first, second))
+            right += [] if same(rest, 1) else [(second, rest)]
+        elif (rest := exact_quotient(m, n)) is not None:
+            factors.append(Factor(n, first, second))
+            left.append((first, rest))
+        else:
             return None
-        factors.append(Factor(end // start, _axis_reaching(end, ends_before), _axis_reaching(end, ends_after)))
-    return factors
-
-
-def _axis_reaching(end: int, ends: Sequence[int]) -> int:
-    return next(axis for axis, reached in enumerate(ends) if reached >= end)
+    return None if left or right else factors
 
 
 def inverse(permutation: Sequence[int]) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from neurun import ops
 from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.ir.graph import Node
 from neurun.ir.padding import Padding
+from neurun.ir.sizes import is_fixed
 from neurun.ir.types import Array
 from neurun.ir.value import Call, Value
 from neurun.passes.matching import channel_vector, is_per_channel, is_real
@@ -56,6 +57,8 @@ def drop_unused_taps(conv: ops.Conv2D | ops.DepthwiseConv2D, node: Node, uses: U
     """On a tiny image, the outer taps of a kernel meet nothing but padding."""
     (x, weights, *bias), (y,) = node.inputs, node.outputs
     if weights.data is None or is_per_channel(weights) or not any(padding := conv.padding.value):
+        return None
+    if not is_fixed(*x.shape[1:3], *padding):
         return None
     cuts, amounts = {}, []
     for axis, before, after in ((2, padding.left, padding.right), (1, padding.top, padding.bottom)):

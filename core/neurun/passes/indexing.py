@@ -9,39 +9,30 @@ import numpy as np
 from neurun import ops
 from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.ir.graph import Node
+from neurun.ir.sizes import estimate, exact_quotient, is_fixed
 from neurun.ir.value import Call, Value, constant
 from neurun.passes.axes import common_factors
 from neurun.passes.matching import operands, unreshaped
 from neurun.recipes.basic import binary, convert, reshape
-from neurun.recipes.shapes import slice_axes
+from neurun.recipes.shapes import Pick, picked, slice_axes
 
 # A loop that appends to a list would take quadratic time to flatten without a bound.
 _MOST_PARTS = 128
 
 _FEWEST_STEPS = 4
 
-Picks = list[range]
 
-
-def _picks(op: ops.Slice) -> Picks:
-    return [range(start, start + n * step, step) for start, n, step in zip(op.start, op.size, op.step, strict=True)]
-
-
-def _as_slice(pick: range) -> slice:
-    return slice(pick.start, pick.stop if pick.stop >= 0 else None, pick.step)
-
-
-def _sliced(x: Value, picks: Picks) -> Value:
-    return slice_axes(x, dict(enumerate(map(_as_slice, picks))))
+def _picks(op: ops.Slice) -> list[Pick]:
+    return list(map(Pick, op.start, op.size, op.step))
 
 
 def merge_slices(op: ops.Slice, node: Node, uses: Uses) -> Value | None:
     (x,), picks = node.inputs, _picks(op)
-    if picks == [range(size) for size in x.shape]:
+    if all(map(Pick.is_all_of, picks, x.shape)):
         return x
     match x.producer:
         case Call(op=ops.Slice() as first, inputs=(source,)):
-            return _sliced(source, [a[_as_slice(b)] for a, b in zip(_picks(first), picks, strict=True)])
+            return picked(source, list(map(Pick.then, _picks(first), picks)))
     return None
 
 
@@ -50,17 +41,20 @@ def slice_before_concat(op: ops.Slice, node: Node, uses: Uses) -> Value | None:
     (x,), picks = node.inputs, _picks(op)
     match x.producer:
         case Call(op=ops.Concat(axis=axis) as concat, inputs=parts) if picks[axis].step == 1:
-            wanted, start, pieces = picks[axis], 0, []
+            first, size, _ = picks[axis]
         case _:
             return None
+    if not is_fixed(first, size, *(part.shape[axis] for part in parts)):
+        return None
+    pieces = []
     for part in parts:
-        if inside := range(max(wanted.start - start, 0), min(wanted.stop - start, part.shape[axis])):
-            pieces.append((part, [*picks[:axis], inside, *picks[axis + 1 :]]))
-        start += part.shape[axis]
-    whole = all(list(map(len, cut)) == list(part.shape) for part, cut in pieces)
+        if inside := range(max(first, 0), min(first + size, part.shape[axis])):
+            pieces.append((part, [*picks[:axis], Pick(inside.start, len(inside)), *picks[axis + 1 :]]))
+        first -= part.shape[axis]
+    whole = all(tuple(pick.size for pick in cut) == part.shape for part, cut in pieces)
     if len(pieces) > 1 and not (whole or uses.sole_producer(x)):
         return None
-    return concat(*itertools.starmap(_sliced, pieces))
+    return concat(*itertools.starmap(picked, pieces))
 
 
 def slice_before_reshape(op: ops.Slice, node: Node, uses: Uses) -> Value | None:
@@ -70,11 +64,14 @@ def slice_before_reshape(op: ops.Slice, node: Node, uses: Uses) -> Value | None:
     if source is x or not source.producer or not isinstance(source.producer.op, ops.Concat | ops.Slice):
         return None
     factors = common_factors(source.shape, x.shape) or ()
-    same = {f.after: f.before for f in factors if source.shape[f.before] == f.size == x.shape[f.after]}
-    cuts = {axis: _as_slice(pick) for axis, pick in enumerate(_picks(op)) if pick != range(x.shape[axis])}
-    if not cuts.keys() <= same.keys():
-        return None
-    return reshape(slice_axes(source, {same[axis]: cut for axis, cut in cuts.items()}), y.shape)
+    kept = {f.after: f.before for f in factors if source.shape[f.before] == f.size == x.shape[f.after]}
+    picks = [Pick(0, size) for size in source.shape]
+    for axis, pick in enumerate(_picks(op)):
+        if axis in kept:
+            picks[kept[axis]] = pick
+        elif not pick.is_all_of(x.shape[axis]):
+            return None
+    return reshape(picked(source, picks), y.shape)
 
 
 def product_before_slice(op: ops.FullyConnected, node: Node, uses: Uses) -> Value | None:
@@ -84,12 +81,9 @@ def product_before_slice(op: ops.FullyConnected, node: Node, uses: Uses) -> Valu
         case Call(op=ops.Slice() as cut, inputs=(sequence,)) if all(
             value.data is not None for value in (weights, *bias)
         ):
-            whole_rows = _picks(cut)[-1:] == [range(x.shape[-1])] and sequence.shape[-1] == x.shape[-1]
-            if (
-                whole_rows
-                and x.type.size
-                and _FEWEST_STEPS <= sequence.type.size // x.type.size <= uses.readers(weights)
-            ):
+            whole_rows = _picks(cut)[-1:] == [Pick(0, x.shape[-1])] and sequence.shape[-1] == x.shape[-1]
+            count = exact_quotient(sequence.type.size, x.type.size) or 0
+            if whole_rows and is_fixed(count) and _FEWEST_STEPS <= count <= uses.readers(weights):
                 steps = cut.replace(size=(*cut.size[:-1], y.shape[-1]))
                 return reshape(steps(op(sequence, weights, *bias)), y.shape)
     return None
@@ -111,30 +105,36 @@ def flatten_concat(op: ops.Concat, node: Node, uses: Uses) -> Value | None:
 
 def _rejoined(a: Value, b: Value, axis: int) -> Value | None:
     (source, first), (other, second) = _as_part(a), _as_part(b)
-    if source is not other or first[axis].stop != second[axis].start or (first[axis].step, second[axis].step) != (1, 1):
+    start, size, step = first[axis]
+    if source is not other or start + size != second[axis].start or (step, second[axis].step) != (1, 1):
         return None
-    first[axis] = second[axis] = range(first[axis].start, second[axis].stop)
-    return _sliced(source, first) if first == second else None
+    first[axis] = second[axis] = Pick(start, size + second[axis].size)
+    return picked(source, first) if first == second else None
 
 
-def _as_part(value: Value) -> tuple[Value, Picks]:
+def _as_part(value: Value) -> tuple[Value, list[Pick]]:
     match value.producer:
         case Call(op=ops.Slice() as op, inputs=(source,)):
             return source, _picks(op)
-    return value, [range(size) for size in value.shape]
+    return value, [Pick(0, size) for size in value.shape]
 
 
 def gather_to_slice(op: ops.Gather, node: Node, uses: Uses) -> Value | None:
     """Constant indices at even distances."""
     (x, indices), (y,) = node.inputs, node.outputs
     extent = x.shape[op.axis]
-    if indices.data is None or op.batch_dims or indices.data.size > extent:
+    if indices.data is None or op.batch_dims or (is_fixed(extent) and indices.data.size > extent):
         return None
-    places = np.where(indices.data < 0, indices.data.astype(np.int64) + extent * op.wrap, indices.data).ravel()
+    places = indices.data.astype(np.int64).ravel()
+    if is_fixed(extent) and op.wrap:
+        places = np.where(places < 0, places + extent, places)
     step = int(places[1] - places[0]) if places.size > 1 else 1
-    if places.min() < 0 or places.max() >= extent or not step or (np.diff(places) != step).any():
+    shift = extent if op.wrap and not is_fixed(extent) and places.max() < 0 else 0
+    if not step or (np.diff(places) != step).any() or not -shift <= int(places.min()) <= int(places.max()) < extent:
         return None
-    return reshape(slice_axes(x, {op.axis: _as_slice(range(places[0], places[-1] + step, step))}), y.shape)
+    picks = [Pick(0, size) for size in x.shape]
+    picks[op.axis] = Pick(int(places[0]) + shift, places.size, step)
+    return reshape(picked(x, picks), y.shape)
 
 
 def update_to_concat(op: ops.UpdateSlice, node: Node, uses: Uses) -> Value | None:
@@ -143,7 +143,7 @@ def update_to_concat(op: ops.UpdateSlice, node: Node, uses: Uses) -> Value | Non
     partial = [axis for axis in range(x.rank) if update.shape[axis] != x.shape[axis]]
     if not partial:
         return update
-    if start.data is None or len(partial) > 1:
+    if start.data is None or len(partial) > 1 or not is_fixed(x.shape[partial[0]]):
         return None
     (axis,) = partial
     first = min(max(int(start.data[axis]), 0), x.shape[axis] - update.shape[axis])
@@ -169,7 +169,7 @@ def _one_hot_indices(x: Value) -> Value | None:
     match x.producer:
         case Call(op=ops.Convert(), inputs=(hot,)):
             pair = operands(hot, "equal")
-        case Call(op=ops.Select(), inputs=(hot, on, off)) if _is_all(on, 1) and _is_all(off, 0) and hot.type.size > 1:
+        case Call(op=ops.Select(), inputs=(hot, on, off)) if _is_all(on, 1) and _is_all(off, 0) and hot.type.size != 1:
             pair = operands(hot, "equal") if hot.shape == x.shape else ()
         case _:
             return None
@@ -189,7 +189,8 @@ def elementwise_before_gather(op: ops.Unary | ops.Binary | ops.Clamp, node: Node
     x, *others = node.inputs
     match uses.sole_producer(x):
         case Call(op=ops.Gather(axis=0, batch_dims=0) as gather, inputs=(table, indices), name=name):
-            small = table.data is not None and table.shape[0] < indices.type.size and x.shape == node.outputs[0].shape
+            small = table.data is not None and table.shape[0] < estimate(indices.type.size)
+            small = small and x.shape == node.outputs[0].shape
             # Every row must be treated alike.
             if small and all(other.data is not None and other.type.size == _row_size(other, table) for other in others):
                 rows = [reshape(other, other.shape[max(other.rank - table.rank, 0) :]) for other in others]

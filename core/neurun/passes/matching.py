@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from neurun import ops
+from neurun.ir.sizes import is_fixed
 from neurun.ir.types import Shape
 from neurun.ir.value import Call, Value
 from neurun.recipes.basic import reshape
@@ -73,6 +74,8 @@ def padded_shape(value: Value, rank: int) -> Shape:
 
 def channel_vector(value: Value, channels: int) -> Value | None:
     """A constant that varies along the last axis alone, as a vector of `channels`."""
+    if not is_fixed(channels):
+        return None
     if value.data is None or value.shape[-1:] not in ((), (value.data.size,)) or value.data.size not in (1, channels):
         return None
     vector = reshape(value, (value.data.size,))

@@ -10,6 +10,7 @@ import numpy as np
 from neurun import ops
 from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.ir.graph import Node
+from neurun.ir.sizes import is_fixed
 from neurun.ir.value import Call, Value, constant
 from neurun.passes.matching import channel_vector, either_way, is_real, operands, shifted, unreshaped
 from neurun.recipes.basic import binary, convert, reshape
@@ -62,7 +63,7 @@ def recognise_layer_norm(op: ops.Binary, node: Node, uses: Uses) -> Value | None
     for centered, factor in either_way(y, "mul") if op.function == "mul" else [node.inputs]:
         root = operands(unreshaped(factor), "rsqrt" if op.function == "mul" else "sqrt")
         x = _less_own(centered, "mean") if root and _is_column(factor, centered) else None
-        if x and x.shape[-1] == y.shape[-1] and (epsilon := _epsilon(root[0], x)) is not None:
+        if x and x.shape[-1] == y.shape[-1] and is_fixed(y.shape[-1]) and (epsilon := _epsilon(root[0], x)) is not None:
             scale, bias = (constant(np.full(x.shape[-1], number, x.dtype)) for number in (1, 0))
             return reshape(ops.LayerNorm(epsilon=epsilon)(x, scale, bias), y.shape)
     return None

@@ -26,6 +26,8 @@ def drop_empty(op: Operation, node: Node, uses: Uses) -> list[Value] | None:
     for value in node.outputs:
         if 0 not in value.shape:
             return None
+    if not all(value.type.is_fixed for value in node.outputs):
+        return None
     return [constant(np.empty(value.shape, value.dtype), value.element) for value in node.outputs]
 
 

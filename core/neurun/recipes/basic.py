@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from neurun import ops
 from neurun.formulas.functions import BinaryFunction, UnaryFunction
+from neurun.ir.sizes import same_shape
 from neurun.ir.types import Array, ElementType
-from neurun.ir.value import Value, constant
+from neurun.ir.value import Value
+from neurun.ops.size_tensor import number_tensor
 
 
 def unary(function: UnaryFunction, x: Value) -> Value:
@@ -18,12 +20,12 @@ def unary(function: UnaryFunction, x: Value) -> Value:
 
 
 def binary(function: BinaryFunction, a: Value, b: Value | ArrayLike) -> Value:
-    return ops.Binary(function=function)(a, b if isinstance(b, Value) else constant(b, a.dtype))
+    return ops.Binary(function=function)(a, b if isinstance(b, Value) else number_tensor(b, a.dtype))
 
 
 def reshape(x: Value, shape: Iterable[int]) -> Value:
     shape = tuple(shape)
-    return x if shape == x.shape and x.type.is_concrete else ops.Reshape(shape=shape)(x)
+    return x if same_shape(shape, x.shape) and x.type.is_concrete else ops.Reshape(shape=shape)(x)
 
 
 def transpose(x: Value, permutation: Iterable[int]) -> Value:

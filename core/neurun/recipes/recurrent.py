@@ -1,4 +1,4 @@
-"""Recurrent layers, unrolled over time. Sequences are [time, batch, features] and states [batch, features]."""
+"""Recurrent layers, as scans over time. Sequences are [time, batch, features] and states [batch, features]."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from neurun.ir.types import ElementType, Quantization, quantized
 from neurun.ir.value import Value, constant
 from neurun.recipes.basic import binary, convert, reinterpret, reshape, stored, transpose, unary
 from neurun.recipes.integer_norm import integer_layer_norm
-from neurun.recipes.shapes import concat, split
+from neurun.recipes.scan import scan
+from neurun.recipes.shapes import arange, concat, split
 
 Activation = Callable[[Value], Value]
 States = tuple[Value, ...]
@@ -51,22 +52,21 @@ def unroll(
 
     Past its entry in `lengths`, a member of the batch keeps its states and outputs zeros.
     """
-    times, batch, features = inputs.type.require_axes("TBF")
+    times, batch, _ = inputs.type.require_axes("TBF")
     if not times:
         return constant(np.zeros((0, *states[0].shape)), states[0].element), *states
-    rows = split(reshape(inputs, (times * batch, features)), [batch] * times, 0)
-    outputs = []
-    for time in reversed(range(times)) if reverse else range(times):
-        updated = step(rows[time], *states)
+
+    def body(*values: Value) -> States:
+        *held, row = values[: len(states) + 1]
+        updated = step(row, *held)
         if lengths is None:
-            outputs.append(updated[0])
-        else:
-            running = binary("greater", reshape(lengths, (batch, 1)), time)
-            outputs.append(ops.Select()(running, updated[0], constant(0, updated[0].element)))
-            updated = tuple(ops.Select()(running, new, old) for new, old in zip(updated, states, strict=True))
-        states = updated
-    sequence = concat(outputs[::-1] if reverse else outputs, 0) if times > 1 else outputs[0]
-    return reshape(sequence, (times, *states[0].shape)), *states
+            return *updated, updated[0]
+        running = binary("greater", reshape(lengths, (batch, 1)), values[-1])
+        kept = [ops.Select()(running, new, old) for new, old in zip(updated, held, strict=True)]
+        return *kept, ops.Select()(running, updated[0], constant(0, updated[0].element))
+
+    *finals, sequence = scan(body, states, [inputs, *([arange(times, lengths.dtype)] if lengths else [])], reverse)
+    return sequence, *finals
 
 
 def time_first(x: Value, time_major: bool) -> Value:

@@ -8,7 +8,9 @@ import numpy as np
 
 from neurun import ops
 from neurun.errors import Invalid
+from neurun.ir.sizes import estimate, maximum, same
 from neurun.ir.value import Value, constant
+from neurun.ops.size_tensor import number_tensor, size_tensor
 from neurun.recipes.basic import binary, convert, reshape, stored, transpose
 from neurun.recipes.shapes import arange, concat, expand_dims, full, slice_axes, trim
 
@@ -22,7 +24,7 @@ def true_positions(mask: Value) -> tuple[Value, Value]:
     mask = reshape(mask, (size,))
     ones = convert(mask, "int32")
     # False elements all go to one spare place at the end.
-    places = ops.Select()(mask, ops.CumSum(exclusive=True)(ones), constant(size, "int32"))
+    places = ops.Select()(mask, ops.CumSum(exclusive=True)(ones), number_tensor(size, "int32"))
     positions = ops.ScatterND()(full((size + 1,), constant(0, "int32")), expand_dims(places, 1), arange(size))
     return slice_axes(positions, {0: slice(size)}), ops.Reduce(function="sum", axes=(0,))(ones)
 
@@ -30,8 +32,9 @@ def true_positions(mask: Value) -> tuple[Value, Value]:
 def nonzero(x: Value) -> Value:
     """The int64 coordinates [count, rank] of the elements that are not zero."""
     positions, count = true_positions(convert(stored(x), "bool"))
-    strides = [max(math.prod(x.shape[axis + 1 :]), 1) for axis in range(x.rank)]
-    coordinates = binary("trunc_mod", expand_dims(positions, 1) / strides, np.maximum(x.shape, 1))
+    extents = [maximum(extent, 1) for extent in x.shape]
+    strides = size_tensor([math.prod(extents[axis + 1 :]) for axis in range(x.rank)], dtype="int32")
+    coordinates = binary("trunc_mod", expand_dims(positions, 1) / strides, size_tensor(extents, dtype="int32"))
     return trim(convert(coordinates, "int64"), count)
 
 
@@ -64,16 +67,28 @@ def reverse_sequence(x: Value, lengths: Value, batch_axis: int, time_axis: int) 
     return transpose(ops.Gather(axis=1, batch_dims=1)(transpose(x, order), sources), np.argsort(order).tolist())
 
 
+def _indexed_axes(x: Value, update: Value) -> int:
+    """After the last axis that the update does not fill, it is written in whole rows."""
+    return max((axis + 1 for axis in range(x.rank) if not same(update.shape[axis], x.shape[axis])), default=0)
+
+
+def scatter_slice(x: Value, update: Value, start: Value) -> Value:
+    """UpdateSlice as a scatter."""
+    indexed = _indexed_axes(x, update)
+    if not indexed:
+        return update
+    rows = update.shape[:indexed]
+    furthest = size_tensor([whole - part for whole, part in zip(x.shape, rows, strict=False)], dtype=start.dtype)
+    corner = binary("min", binary("max", slice_axes(start, {0: slice(indexed)}), 0), furthest)
+    along = [reshape(arange(n, start.dtype), (n, *[1] * (indexed - axis))) for axis, n in enumerate(rows)]
+    return ops.ScatterND()(x, corner + concat([ops.Broadcast(shape=(*rows, 1))(own) for own in along], -1), update)
+
+
 def update_slice(x: Value, update: Value, start: Value) -> Value:
     """UpdateSlice. With a computed start, as for a decoder's cache, it is a scatter, which more backends run."""
-    updated = ops.UpdateSlice()(x, update, start)
-    # After the last axis that the update does not fill, it is written in whole rows.
-    indexed = max((axis + 1 for axis in range(x.rank) if update.shape[axis] < x.shape[axis]), default=0)
-    if start.data is not None or not indexed or not 0 < math.prod(update.shape[:indexed]) <= _MOST_SCATTERED_ROWS:
-        return updated
-    furthest = np.subtract(x.shape, update.shape)[:indexed]
-    corner = binary("min", binary("max", slice_axes(start, {0: slice(indexed)}), 0), furthest)
-    return ops.ScatterND()(x, corner + np.moveaxis(np.indices(update.shape[:indexed]), 0, -1), update)
+    updated, rows = ops.UpdateSlice()(x, update, start), math.prod(update.shape[: _indexed_axes(x, update)])
+    is_scattered = start.data is None and 0 < estimate(rows) <= _MOST_SCATTERED_ROWS
+    return scatter_slice(x, update, start) if is_scattered else updated
 
 
 def scatter_inside(scatter: ops.ScatterND, x: Value, indices: Value, updates: Value, inside: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike
 from neurun import ops
 from neurun.errors import Invalid
 from neurun.ir.operation import defer
+from neurun.ir.sizes import ceil_div, is_fixed, same
 from neurun.ir.types import ElementType, TensorType
 from neurun.ir.value import Value, constant
 from neurun.recipes.basic import binary, convert, reshape, transpose
@@ -27,7 +29,7 @@ def full(shape: Sequence[int], value: Value) -> Value:
 
 def arange(count: int, dtype: DTypeLike = "int32") -> Value:
     """0, 1, 2 and so on."""
-    if count <= _LONGEST_LITERAL:
+    if is_fixed(count) and count <= _LONGEST_LITERAL:
         return constant(np.arange(count).astype(dtype))
     return convert(ops.CumSum(exclusive=True)(full((count,), constant(1, "int64"))), dtype)
 
@@ -42,20 +44,58 @@ def progression(start: float, limit: float, step: float, dtype: DTypeLike) -> Va
     return arange(math.ceil(rounded), dtype) * step + start
 
 
-def slice_axes(x: Value, slices: Mapping[int, slice]) -> Value:
-    """Python's slicing along the given axes."""
-    picks = [range(n) for n in x.shape]
-    for axis, cut in slices.items():
-        if cut.step == 0:
+class Pick(NamedTuple):
+    """Along one axis, `size` elements from `start`, `step` apart. It is a `range` whose ends may be free sizes."""
+
+    start: int
+    size: int
+    step: int = 1
+
+    @classmethod
+    def of(cls, cut: slice, extent: int) -> Pick:
+        """What Python's slicing takes."""
+        step = 1 if cut.step is None else int(cut.step)
+        if step == 0:
             raise Invalid("a slice's step must not be 0")
-        picks[x.type.axis(axis)] = picks[x.type.axis(axis)][cut]
-    if all(pick == range(n) for pick, n in zip(picks, x.shape, strict=True)):
+        low, high = (0, extent) if step > 0 else (-1, extent - 1)
+
+        def position(given: int) -> int:
+            return max(given + extent, low) if given < 0 else given if given <= high else high
+
+        first, end = (low, high) if step > 0 else (high, low)
+        first, end = (
+            first if cut.start is None else position(cut.start),
+            end if cut.stop is None else position(cut.stop),
+        )
+        size = ceil_div(end - first, step) if step > 0 else ceil_div(first - end, -step)
+        return cls(first, size, step) if size > 0 else cls(0, 0)
+
+    def then(self, inner: Pick) -> Pick:
+        """`inner` of the elements that this one takes."""
+        return Pick(self.start + inner.start * self.step, inner.size, self.step * inner.step)
+
+    def is_all_of(self, extent: int) -> bool:
+        return same(self.start, 0) and same(self.size, extent) and (self.step == 1 or same(extent, 1))
+
+
+def picked(x: Value, picks: Sequence[Pick]) -> Value:
+    """One pick for each axis."""
+    if all(map(Pick.is_all_of, picks, x.shape)):
         return x
     return ops.Slice(
-        start=tuple(pick.start if pick else 0 for pick in picks),
-        size=tuple(map(len, picks)),
-        step=tuple(pick.step if len(pick) > 1 else 1 for pick in picks),
+        start=tuple(pick.start for pick in picks),
+        size=tuple(pick.size for pick in picks),
+        step=tuple(1 if same(pick.size, 1) else pick.step for pick in picks),
     )(x)
+
+
+def slice_axes(x: Value, slices: Mapping[int, slice]) -> Value:
+    """Python's slicing along the given axes."""
+    picks = [Pick(0, n) for n in x.shape]
+    for axis, cut in slices.items():
+        whole = picks[x.type.axis(axis)]
+        picks[x.type.axis(axis)] = whole.then(Pick.of(cut, whole.size))
+    return picked(x, picks)
 
 
 def reverse(x: Value, axes: Iterable[int]) -> Value:
@@ -102,7 +142,7 @@ def strided_slice(
                 raise Invalid(f"index {position} is outside a dimension of {extent}")
             cuts[axis] = slice(position, position + 1 or None)
         else:
-            shape.append(len(range(extent)[cuts[axis]]))
+            shape.append(Pick.of(cuts[axis], extent).size)
         axis += 1
     return reshape(slice_axes(x, cuts), (*shape, *x.shape[axis:]))
 
@@ -139,7 +179,7 @@ def trim(x: Value, count: Value, axis: int = 0) -> Value:
     """The first `count` entries along an axis, where the run computes `count`."""
 
     def lower(x: Value, count: Value) -> Value:
-        return slice_axes(x, {axis: slice(int(count.known().item()))})
+        return slice_axes(x, {axis: slice(*count.numbers())})
 
     shape = [None if i == x.type.axis(axis) else n for i, n in enumerate(x.shape)]
     return defer("Trim", lower, [x, count], [TensorType(x.element, shape)])[0]
@@ -176,7 +216,7 @@ def split(x: Value, sizes: int | Sequence[int], axis: int) -> list[Value]:
             raise Invalid(f"cannot split a dimension of {extent} into {sizes} equal parts")
         sizes = [extent // sizes] * sizes
     parts = [extent - sum(sizes) - 1 if size == -1 else size for size in sizes]
-    if sum(parts) != extent or min(parts, default=0) < 0:
+    if sum(parts) != extent or any(part < 0 for part in parts):
         raise Invalid(f"cannot split a dimension of {extent} into {list(sizes)}")
     edges = itertools.pairwise(itertools.accumulate(parts, initial=0))
     return [slice_axes(x, {axis: slice(start, stop)}) for start, stop in edges]
@@ -271,4 +311,4 @@ def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int = -1) -
     if not 0 <= depth < 1 << 24:
         raise Invalid(f"a one-hot depth must be from 0 to 2**24, got {depth}")
     shape = [depth if i == column.type.axis(axis) else 1 for i in range(column.rank)]
-    return ops.Select()(binary("equal", column, constant(np.arange(depth).reshape(shape), indices.dtype)), on, off)
+    return ops.Select()(binary("equal", column, reshape(arange(depth, indices.dtype), shape)), on, off)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Hashable
 from typing import Generic, Protocol, TypeVar
 
-from neurun.runtime.forking import compiling
+from neurun.runtime.forking import CompileLock
 
 _MOST_ITEMS = 256
 _MOST_BYTES = 256 << 20
@@ -19,31 +19,49 @@ class Weighed(Protocol):
 
 
 Item = TypeVar("Item", bound=Weighed)
+T = TypeVar("T")
 
 
 class Cache(Generic[Item]):
     """Drops the items used longest ago. A hit takes no lock, so it never waits for another thread's compilation."""
 
-    def __init__(self) -> None:
-        self._items: dict[Hashable, Item] = {}
+    def __init__(self, lock: CompileLock) -> None:
+        self._lock = lock
+        self._items: dict[Hashable, list[Item]] = {}
         self._last_used: dict[Item, int] = {}
         self._clock = itertools.count()
 
     def get(self, key: Hashable, make: Callable[[], Item]) -> Item:
-        item = self._items.get(key)
-        if item is None:
-            with compiling():
-                item = self._items.get(key) or self._add(key, make())
-        self._last_used[item] = next(self._clock)
-        return item
+        return self.find(key, lambda item: item, make)
 
-    def _add(self, key: Hashable, new: Item) -> Item:
+    def find(self, key: Hashable, use: Callable[[Item], T | None], make: Callable[[], Item]) -> T:
+        """What `use` makes of the first item under this key for which that is not None. `make` gives such an item."""
+        found = self._search(key, use)
+        if found is None:
+            with self._lock:
+                if (found := self._search(key, use)) is None:
+                    self._add(key, make())
+                    found = self._search(key, use)
+        assert found is not None
+        return found
+
+    def _search(self, key: Hashable, use: Callable[[Item], T | None]) -> T | None:
+        for item in self._items.get(key, ()):
+            if (found := use(item)) is not None:
+                self._last_used[item] = next(self._clock)
+                return found
+        return None
+
+    def _add(self, key: Hashable, new: Item) -> None:
         times = self._last_used.copy()
-        kept, nbytes = {key: new}, new.nbytes
-        for old_key, old in sorted(self._items.items(), key=lambda pair: -times.get(pair[1], 0)):
+        entries = [(old_key, old) for old_key, items in self._items.items() for old in items]
+        kept, nbytes = [(key, new)], new.nbytes
+        for old_key, old in sorted(entries, key=lambda entry: -times.get(entry[1], 0)):
             nbytes += old.nbytes
             if len(kept) >= _MOST_ITEMS or (len(kept) >= _ALWAYS_KEPT and nbytes > _MOST_BYTES):
                 break
-            kept[old_key] = old
-        self._items, self._last_used = kept, {item: times.get(item, 0) for item in kept.values()}
-        return new
+            kept.append((old_key, old))
+        items: dict[Hashable, list[Item]] = {}
+        for kept_key, item in kept:
+            items.setdefault(kept_key, []).append(item)
+        self._items, self._last_used = items, {item: times.get(item, 0) for _, item in kept}

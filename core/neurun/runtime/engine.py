@@ -19,12 +19,12 @@ from neurun.registry import Registry, installed
 from neurun.runtime import settings
 from neurun.runtime.backends import Options, close_backends, open_backends
 from neurun.runtime.cache import Cache
+from neurun.runtime.entry import Entry
+from neurun.runtime.executable import Toolchain
 from neurun.runtime.executors import Watch, linear
-from neurun.runtime.forking import Workers
+from neurun.runtime.forking import CompileLock, Workers
 from neurun.runtime.interface import Dimensions
 from neurun.runtime.pinning import require_targets
-from neurun.runtime.program import Toolchain
-from neurun.runtime.runner import Runner
 from neurun.runtime.state import SessionState
 
 if TYPE_CHECKING:
@@ -52,8 +52,8 @@ class Recipe:
 class Engine:
     """The backends close when the last reference to it goes. A run holds one, so nothing closes under it."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+    def __init__(self, recipe: Recipe, lock: CompileLock) -> None:
+        self.recipe, self.lock = recipe, lock
         self.registry = recipe.registry or installed()
         self.threads = settings.thread_count(recipe.threads)
         pins, names, executor = _placing(recipe)
@@ -64,9 +64,9 @@ class Engine:
         weakref.finalize(self, _release, self.backends, self._branch_workers).atexit = False
         self.toolchain = self.toolchain_for(pins)
         self.state = SessionState()
-        self.main = Runner(self.graph, recipe.outputs, recipe.shapes, self.toolchain, self.state)
+        self.main = Entry(self.graph, recipe.outputs, recipe.shapes, self.toolchain, self.state)
         self._graphs: dict[str | None, Graph] = {None: self.graph}
-        self._runners: Cache[Runner] = Cache()
+        self._entries: Cache[Entry] = Cache(self.lock)
         # Where more than the batch size is free, the usual shapes are seldom the ones that will come.
         if all(info.signature is not None and None not in info.signature[1:] for info in self.main.inputs):
             self.main.prepare_usual()
@@ -78,10 +78,10 @@ class Engine:
         recipe, concurrent = self.recipe, self.executor == "dataflow"
         compiler = Compiler(self.backends, self.registry, recipe.limits, recipe.optimize, pins, concurrent)
         if not concurrent:
-            return Toolchain(compiler, partial(linear, watch=watch))
+            return Toolchain(compiler, partial(linear, watch=watch), self.lock, watch)
         from neurun.runtime.dataflow import dataflow
 
-        return Toolchain(compiler, partial(dataflow, watch=watch, workers=self._branch_workers))
+        return Toolchain(compiler, partial(dataflow, watch=watch, workers=self._branch_workers), self.lock, watch)
 
     def _load(self, signature: str | None) -> Graph:
         model = self.recipe.model
@@ -92,17 +92,17 @@ class Engine:
         _check_nesting(model, self.recipe.limits)
         return model
 
-    def runner(self, signature: str | None, outputs: str | Sequence[str] | None) -> Runner:
+    def entry(self, signature: str | None, outputs: str | Sequence[str] | None) -> Entry:
         if signature is None and outputs is None:
             return self.main
         signature, names = settings.of_kind(signature, str, "signature"), settings.output_names(outputs)
-        return self._runners.get((signature, names), lambda: self._new_runner(signature, names))
+        return self._entries.get((signature, names), lambda: self._new_entry(signature, names))
 
-    def _new_runner(self, signature: str | None, outputs: Sequence[str] | None) -> Runner:
+    def _new_entry(self, signature: str | None, outputs: Sequence[str] | None) -> Entry:
         if signature not in self._graphs:
             self._graphs[signature] = self._load(signature)
         shapes = self.recipe.shapes if signature is None else {}
-        return Runner(self._graphs[signature], outputs, shapes, self.toolchain, self.state)
+        return Entry(self._graphs[signature], outputs, shapes, self.toolchain, self.state)
 
     def signatures(self) -> tuple[str, ...]:
         model = self.recipe.model
@@ -111,16 +111,23 @@ class Engine:
         loader = loader_for(model, list(self.registry.loaders.values()))
         return tuple(loader.signatures(model)) if hasattr(loader, "signatures") else ()
 
+    def properties(self) -> dict[str, str]:
+        model = self.recipe.model
+        if isinstance(model, Graph):
+            return {}
+        loader = loader_for(model, list(self.registry.loaders.values()))
+        return dict(loader.metadata(model).get("properties", {})) if hasattr(loader, "metadata") else {}
+
     @property
     def signatures_used(self) -> list[str | None]:
         return list(self._graphs)
 
-    def trial(self, toolchain: Toolchain) -> Runner:
+    def trial(self, toolchain: Toolchain) -> Entry:
         """Another compilation of the model, which starts from the session's state and leaves it alone."""
         state = SessionState()
-        runner = Runner(self.graph, self.recipe.outputs, self.recipe.shapes, toolchain, state)
+        entry = Entry(self.graph, self.recipe.outputs, self.recipe.shapes, toolchain, state)
         state.update({name: self.state[name] for name in state})
-        return runner
+        return entry
 
 
 def _placing(recipe: Recipe) -> tuple[Pins, list[str] | None, str | None]:

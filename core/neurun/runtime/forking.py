@@ -6,8 +6,7 @@ import gc
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -15,23 +14,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-COMPILING = threading.RLock()
-"""Held while backends build stages and steps. A fork waits for it, so no child inherits half a compilation."""
-
 _living: weakref.WeakValueDictionary[int, Threaded] = weakref.WeakValueDictionary()
-
-
-@contextmanager
-def compiling() -> Iterator[None]:
-    """Holds the lock and pauses the garbage collector, whose search for cycles would take a sixth of the time."""
-    with COMPILING:
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if was_enabled:
-                gc.enable()
 
 
 class Threaded:
@@ -43,6 +26,58 @@ class Threaded:
 
     def renew_threading(self) -> None:
         raise NotImplementedError
+
+
+class _Compilations:
+    """Those in progress in any session. A fork waits for other threads', so that no child inherits half of one.
+
+    Meanwhile the garbage collector is paused, whose search for cycles would take a sixth of the time.
+    """
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self._threads: list[int] = []
+        self._collected = False
+
+    def begin(self) -> None:
+        with self.changed:
+            if not self._threads:
+                self._collected = gc.isenabled()
+                gc.disable()
+            self._threads.append(threading.get_ident())
+
+    def end(self) -> None:
+        with self.changed:
+            self._threads.remove(threading.get_ident())
+            if not self._threads and self._collected:
+                gc.enable()
+            self.changed.notify_all()
+
+    def hold_for_fork(self) -> None:
+        self.changed.acquire()
+        self.changed.wait_for(lambda: set(self._threads) <= {threading.get_ident()})
+
+
+_COMPILATIONS = _Compilations()
+
+
+class CompileLock(Threaded):
+    """A session holds its own while its backends build stages and steps. Other sessions do not wait for it."""
+
+    def renew_threading(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        _COMPILATIONS.begin()
+        try:
+            self._lock.acquire()
+        except BaseException:
+            _COMPILATIONS.end()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+        _COMPILATIONS.end()
 
 
 class Workers(Threaded):
@@ -72,12 +107,14 @@ class Workers(Threaded):
 
 
 def _after_fork_in_child() -> None:
-    COMPILING.release()
+    _COMPILATIONS.changed.release()
     for threaded in _living.values():
         threaded.renew_threading()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=_after_fork_in_child
+        before=_COMPILATIONS.hold_for_fork,
+        after_in_parent=_COMPILATIONS.changed.release,
+        after_in_child=_after_fork_in_child,
     )

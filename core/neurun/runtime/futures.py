@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any
 
-from neurun.runtime.runner import Outputs
+from neurun.runtime.entry import Outputs
 
 
 class RunFuture(Future[Outputs]):

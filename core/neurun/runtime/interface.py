@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -22,7 +23,7 @@ Dimensions = tuple[int | None, ...]
 class TensorInfo:
     """`shape` is the usual shape where the model states one; `signature` has None for every free dimension.
 
-    Both are None where not even the rank is fixed.
+    Both are None where not even the rank is fixed. `dimension_names` has the model's name, or None, for each axis.
     """
 
     name: str
@@ -30,11 +31,13 @@ class TensorInfo:
     signature: Dimensions | None
     dtype: DType
     quantization: Quantization | None
+    dimension_names: tuple[str | None, ...] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, name: str, value: Value, usual: Shape | None = None) -> TensorInfo:
         signature = tuple(None if n == UNKNOWN else n for n in value.shape) if value.type.ranked else None
-        return cls(name, signature if usual is None else usual, signature, value.dtype, value.quantization)
+        names = value.dimension_names or (None,) * value.rank
+        return cls(name, signature if usual is None else usual, signature, value.dtype, value.quantization, names)
 
     def admits(self, shape: Sequence[int], first_axis: int = 0) -> bool:
         """Whether the rank is right, and each size from `first_axis` on."""
@@ -51,12 +54,18 @@ class TensorInfo:
     def may_be_batched(self) -> bool:
         return self.signature is not None and self.signature[:1] in ((1,), (None,))
 
+    @property
+    def shape_text(self) -> str:
+        """The signature, with each free dimension by its name if it has one."""
+        sizes = itertools.zip_longest(self.signature or (), self.dimension_names[: len(self.signature or ())])
+        return shape_text(None if self.signature is None else [name if n is None else n for n, name in sizes])
+
     def __repr__(self) -> str:
         quantization = f" {self.quantization}" if self.quantization else ""
-        return f"{self.name!r}: {self.dtype}{shape_text(self.signature)}{quantization}"
+        return f"{self.name!r}: {self.dtype}{self.shape_text}{quantization}"
 
 
-def shape_text(shape: Sequence[int | None] | None) -> str:
+def shape_text(shape: Sequence[int | str | None] | None) -> str:
     return "[...]" if shape is None else f"[{','.join('?' if n is None else str(n) for n in shape)}]"
 
 

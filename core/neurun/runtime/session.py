@@ -16,11 +16,11 @@ from neurun.registry import Registry
 from neurun.runtime import settings
 from neurun.runtime.backends import Options
 from neurun.runtime.engine import Engine, Recipe
-from neurun.runtime.forking import Workers, compiling
+from neurun.runtime.entry import Entry, Outputs
+from neurun.runtime.forking import CompileLock, Workers
 from neurun.runtime.interface import Dimensions
 from neurun.runtime.messages import quoted
 from neurun.runtime.pinning import read_placement
-from neurun.runtime.runner import Outputs, Runner
 from neurun.runtime.state import SessionState
 from neurun.runtime.tensors import Tensors
 
@@ -82,8 +82,9 @@ class Session:
 
     def _open(self, recipe: Recipe) -> None:
         try:
-            with compiling():
-                engine = Engine(recipe)
+            lock = CompileLock()
+            with lock:
+                engine = Engine(recipe, lock)
         except MemoryError as error:
             raise _out_of_memory(error) from None
         self._engine: Engine | None = engine
@@ -114,7 +115,7 @@ class Session:
         try:
             if outputs is None and signature is None:
                 return engine.main.run(inputs, out, loop_seconds)
-            return engine.runner(signature, outputs).run(inputs, out, loop_seconds)
+            return engine.entry(signature, outputs).run(inputs, out, loop_seconds)
         except MemoryError as error:
             raise _out_of_memory(error) from None
         finally:
@@ -127,16 +128,16 @@ class Session:
         from neurun.runtime.futures import RunFuture
 
         engine, future = self.engine, RunFuture()
-        runner = engine.runner(signature, outputs)
+        entry = engine.entry(signature, outputs)
         workers = self._in_turn if engine.state else self._at_once
-        workers.submit(future.fulfil, partial(_run_on, engine, runner, runner.copy_inputs(inputs)))
+        workers.submit(future.fulfil, partial(_run_on, engine, entry, entry.copy_inputs(inputs)))
         return future
 
     def bind(
         self, inputs: Tensors, out: Tensors, *, outputs: Sequence[str] | None = None, signature: str | None = None
     ) -> Callable[[], dict[str, Array]]:
         """A function that does `run(inputs, out=out)` on whatever those arrays then hold, checking them only now."""
-        bound = self.engine.runner(signature, outputs).bind(inputs, out)
+        bound = self.engine.entry(signature, outputs).bind(inputs, out)
         if bound is None:
             return partial(self.run, inputs, out=out, outputs=outputs, signature=signature)
         call, results = bound
@@ -152,7 +153,7 @@ class Session:
         self, shapes: Tensors, *, outputs: Sequence[str] | None = None, signature: str | None = None
     ) -> dict[str, Shape | None]:
         """Compile for inputs of these shapes. Gives the outputs' shapes, or None where only a run can tell."""
-        return self.engine.runner(signature, outputs).prepare(shapes)
+        return self.engine.entry(signature, outputs).prepare(shapes)
 
     @property
     def engine(self) -> Engine:
@@ -172,9 +173,15 @@ class Session:
         return self.engine.signatures()
 
     @property
+    def metadata(self) -> dict[str, str]:
+        """The text that the model's file holds about itself, by key. It is read anew each time."""
+        return self.engine.properties()
+
+    @property
     def placement(self) -> list[Placement]:
         """Where each node runs and why other backends declined it, for the shapes of the latest run."""
-        return [placement for plan in self.engine.main.plans() for placement in plan.placements]
+        plans = self.engine.main.plans()
+        return [inner for plan in plans for placement in plan.placements for inner in placement.with_inner()]
 
     @property
     def state(self) -> SessionState:
@@ -203,7 +210,7 @@ class Session:
     def __setstate__(self, pickled: Mapping[str, Any]) -> None:
         self._open(pickled["recipe"])
         for signature in pickled["signatures"]:
-            self.engine.runner(signature, None)
+            self.engine.entry(signature, None)
         self.state.update(pickled["state"])
 
     def __repr__(self) -> str:
@@ -215,6 +222,6 @@ def _out_of_memory(error: MemoryError) -> LimitExceeded:
     return LimitExceeded(f"there is not enough memory: {error}", "use smaller inputs, or allow the process more")
 
 
-def _run_on(engine: Engine, runner: Runner, inputs: Outputs) -> Outputs:
+def _run_on(engine: Engine, entry: Entry, inputs: Outputs) -> Outputs:
     """`engine` is only held, to keep the backends open."""
-    return runner.run(inputs)
+    return entry.run(inputs)

@@ -125,7 +125,7 @@ def wrong_shape(info: TensorInfo, shape: Shape, role: str = "input") -> InputErr
         remedy = "move the channels last with x.transpose(0, 2, 3, 1)"
     elif len(shape) == 4 and info.admits((shape[0], shape[3], *shape[1:3]), 1):
         remedy = "move the channels first with x.transpose(0, 3, 1, 2)"
-    expected = shape_text(info.signature)
+    expected = info.shape_text
     return InputError(f"{role} {info.name!r} must have shape {expected}, got {shape_text(shape)}", remedy)
 
 

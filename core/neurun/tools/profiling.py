@@ -85,14 +85,14 @@ def profile(session: Session, inputs: Tensors, runs: int = 10) -> Profile:
 
 def profile_placement(engine: Engine, pins: Pins, inputs: Tensors, runs: int) -> Profile:
     recorder = _Recorder()
-    runner = engine.trial(engine.toolchain_for(pins, recorder.watch))
-    runner.run(inputs)
+    entry = engine.trial(engine.toolchain_for(pins, recorder.watch))
+    entry.run(inputs)
     recorded = []
     for _ in range(runs):
         recorder.spans = []
-        runner.run(inputs)
+        entry.run(inputs)
         recorded.append(recorder.spans)
-    return Profile(_rows(recorded), recorded, runner.plans())
+    return Profile(_rows(recorded), recorded, entry.plans())
 
 
 class _Recorder:

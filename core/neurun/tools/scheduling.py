@@ -16,7 +16,7 @@ from neurun.compiler.costs import macs
 from neurun.compiler.pipeline import REFERENCE_BACKEND
 from neurun.compiler.placement import Pins
 from neurun.ir.types import TensorType
-from neurun.runtime.runner import Runner
+from neurun.runtime.entry import Entry
 from neurun.runtime.schedule import Schedule, model_hash
 from neurun.runtime.session import Session
 from neurun.runtime.tensors import Tensors
@@ -94,17 +94,17 @@ def _alone(backend: str, nodes: Iterable[str], costs: Mapping[str, Costs]) -> di
     return {node: next(name for name in order if node in costs[name].nodes) for node in nodes}
 
 
-def _race(runners: Mapping[str, Runner], inputs: Tensors, seconds: float) -> dict[str, float]:
+def _race(entries: Mapping[str, Entry], inputs: Tensors, seconds: float) -> dict[str, float]:
     """The median time of each. They take turns, so that the machine's drift touches all alike."""
-    samples: dict[str, list[float]] = {name: [] for name in runners}
-    running = list(runners)
-    for runner in runners.values():
-        runner.run(inputs)
+    samples: dict[str, list[float]] = {name: [] for name in entries}
+    running = list(entries)
+    for entry in entries.values():
+        entry.run(inputs)
     deadline = time.perf_counter() + seconds
     while len(samples[running[0]]) < _FEWEST_ROUNDS or (len(running) > 1 and time.perf_counter() < deadline):
         for name in running:
             # The first of the two refills the caches and wakes the threads.
-            samples[name].append(timeit.repeat(partial(runners[name].run, inputs), repeat=2, number=1)[1])
+            samples[name].append(timeit.repeat(partial(entries[name].run, inputs), repeat=2, number=1)[1])
         best = min(min(samples[name]) for name in running)
         running = [name for name in running if len(samples[name]) < 2 or min(samples[name]) < _HOPELESS * best]
     return {name: statistics.median(times) for name, times in samples.items()}

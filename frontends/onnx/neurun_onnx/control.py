@@ -11,12 +11,16 @@ from onnx import GraphProto, TensorProto
 
 from neurun import Graph, Value, constant, ops, placeholder
 from neurun.errors import Invalid, Unsupported
-from neurun.plugin import Results, defer
-from neurun.recipes.basic import binary, reshape
-from neurun.recipes.shapes import concat, expand_dims, slice_axes, stack, unstack
+from neurun.plugin import Results, defer, number_tensor, sizes
+from neurun.recipes.basic import binary, transpose
+from neurun.recipes.scan import Scan
+from neurun.recipes.shapes import expand_dims, pad_axes, reverse, slice_axes, stack, unstack
 from neurun_onnx.faults import Blame
 from neurun_onnx.nodes import OnnxNode
+from neurun_onnx.operators.table import extent
 from neurun_onnx.scopes import Scope, Tensor, declared_shape, tensors_like, values_of
+
+_FIRST_ROOM_BYTES = 1 << 20
 
 ImportGraph = Callable[[GraphProto, Scope], list[Tensor]]
 
@@ -74,7 +78,11 @@ def import_if(node: OnnxNode, inputs: Sequence[Tensor | None], scope: Scope, imp
 def import_loop(
     node: OnnxNode, inputs: Sequence[Tensor | None], scope: Scope, import_graph: ImportGraph
 ) -> list[Tensor]:
-    """A While that carries the count, the condition, the trip limit, states, collected outputs and captures."""
+    """A While that carries the count, the condition, the trip limit, states, collected outputs and captures.
+
+    A backend can run a While whole only if no shape changes in it. So where outputs are collected, an inner While
+    fills the rows that there are, and each turn of an outer one makes room for more.
+    """
     trips, condition = [*inputs, None, None][:2]
     states, proto = list(filter(None, inputs[2:])), node.get("body")
     counters = [Tensor(constant(np.int64(0)), TensorProto.INT64), Tensor(constant(True), TensorProto.BOOL)]
@@ -94,42 +102,64 @@ def import_loop(
         scalar(trips.value) if trips else constant(np.iinfo(np.int64).max),
     ]
     initial = [control, values_of(states), collected, body.captured]
-    (count, going, limit), held, lists, captured = (list(map(_like, values)) for values in initial)
-    carried = [count, going, limit, *held, *lists, *captured]
+    first_list = 3 + len(initial[1])
     # The body may declare its counter and its condition as vectors of one element.
     ranks = [len(declared_shape(info) or ()) for info in body.declared_inputs[:2]]
-    fed = [ops.Reshape(shape=(1,))(x) if rank else x for x, rank in zip((count, going), ranks, strict=True)]
-    verdict, *results = body.graph.apply(*fed, *held, *captured)
-    appended = [_later(_append, rows, item, count) for rows, item in zip(lists, results[len(held) :], strict=True)]
-    updated = [count + 1, scalar(verdict) if condition else going, limit, *results[: len(held)], *appended, *captured]
-    loop = ops.While(
-        condition=Graph(carried, binary("and", going, binary("less", count, limit))), body=Graph(carried, updated)
-    )
+
+    def turn(carried: Sequence[Value], grows: bool) -> list[Value]:
+        (count, going, limit), held = carried[:3], carried[3:first_list]
+        lists, captured = carried[first_list : first_list + len(items)], carried[first_list + len(items) :]
+        fed = [ops.Reshape(shape=(1,))(x) if rank else x for x, rank in zip((count, going), ranks, strict=True)]
+        verdict, *results = body.graph.apply(*fed, *held, *captured)
+        made = results[len(held) :]
+        if grows:
+            lists = [
+                _later(partial(_with_room, not condition), rows, item, limit, *made)
+                for rows, item in zip(lists, made, strict=True)
+            ]
+        filled = [_later(_write_row, rows, item, count) for rows, item in zip(lists, made, strict=True)]
+        return [count + 1, scalar(verdict) if condition else going, limit, *results[: len(held)], *filled, *captured]
+
+    def looping(fills: bool) -> ops.While:
+        carried = [_like(value) for value in itertools.chain(*initial)]
+        (count, going, limit), updated = carried[:3], turn(carried, grows=bool(items) and not fills)
+        goes_on = binary("and", going, binary("less", count, limit))
+        if fills:
+            goes_on = binary("and", goes_on, binary("less", count, _later(_room, count, carried[first_list])))
+        elif items:
+            updated = list(looping(fills=True).apply(*updated, name=node.name))
+            updated[2], updated[first_list + len(items) :] = limit, carried[first_list + len(items) :]
+        return ops.While(condition=Graph(carried, goes_on), body=Graph(carried, updated))
+
+    loop, held, lists = looping(fills=False), initial[1], collected
     total, _, _, *finals = loop.apply(*itertools.chain(*initial), name=node.name)
     outputs = [*finals[: len(held)], *(_later(_first_rows, rows, total) for rows in finals[len(held) :][: len(lists)])]
     return tensors_like(body.results[1:], outputs)[: len(node.outputs)]
 
 
-def _append(rows: Value, item: Value, count: Value) -> Value:
-    row = expand_dims(item, 0)
-    if not rows.shape[0]:
-        return row
-    if count.data is not None:
-        return concat([rows, row], 0)
-    return _later(_write_row, rows, row, count, binary("greater_equal", count, rows.shape[0]))
+def _with_room(is_counted: bool, rows: Value, item: Value, limit: Value, *items: Value) -> Value:
+    """`rows` are full. All that a loop collects grow alike, and by enough that they seldom have to."""
+    full = rows.shape[0]
+    room = sizes.maximum(4 * full, _FIRST_ROOM_BYTES // (sizes.estimate(sum(x.type.nbytes for x in items)) + 1) + 1)
+    if limit.is_known:
+        room = extent(limit) if is_counted else sizes.minimum(room, extent(limit))
+    if full:
+        return pad_axes(rows, {0: (0, room - full)})
+    return ops.Broadcast(shape=(room, *item.shape))(constant(0, item.element))
 
 
-def _write_row(rows: Value, row: Value, count: Value, is_full: Value) -> Value:
-    """Room doubles, so that a loop which is not unrolled meets few shapes and needs few plans."""
-    if row.shape[1:] != rows.shape[1:]:
-        raise Invalid(f"a Loop cannot collect items of shapes {list(rows.shape[1:])} and {list(row.shape[1:])}")
-    if is_full.known():
-        rows = concat([rows, rows], 0)
-    return ops.UpdateSlice()(rows, row, ops.Pad(amounts=((0, rows.rank - 1),))(reshape(count, (1,))))
+def _room(count: Value, rows: Value) -> Value:
+    return number_tensor(rows.shape[0], count.dtype)
+
+
+def _write_row(rows: Value, item: Value, count: Value) -> Value:
+    if item.shape != rows.shape[1:]:
+        raise Invalid(f"a Loop cannot collect items of shapes {list(rows.shape[1:])} and {list(item.shape)}")
+    return ops.UpdateSlice()(rows, expand_dims(item, 0), count * np.eye(rows.rank, dtype=np.int64)[0])
 
 
 def _first_rows(rows: Value, count: Value) -> Value:
-    return slice_axes(rows, {0: slice(int(count.known()))})
+    return slice_axes(rows, {0: slice(extent(count))})
 
 
 def import_scan(
@@ -154,7 +184,7 @@ def import_scan(
     sides = layout("input", len(given) - state_count), layout("output", len(body.results) - state_count)
     values = [*(tensor.value for tensor in given), *body.captured]
     declared = [_like(value).type for value in body.graph.outputs]
-    lower = partial(_unroll_scan, body.graph, *sides)
+    lower = partial(_scan, body.graph, *sides)
     results = defer(
         "Scan", partial(_each_sample, lower, len(given)) if is_batched else lower, values, declared, node.name
     )
@@ -169,25 +199,28 @@ def _each_sample(scan: Callable[..., Sequence[Value]], batched: int, *inputs: Va
     return [_later(partial(_stack, 0), *parts) for parts in zip(*results, strict=True)]
 
 
-def _unroll_scan(
+def _scan(
     body: Graph, reads: Sequence[tuple[int, int]], writes: Sequence[tuple[int, int]], *inputs: Value
 ) -> list[Value]:
     """`reads` and `writes` give the axis and the direction of each scanned input and output."""
     count = len(body.outputs) - len(writes)
-    states, captured, steps = inputs[:count], inputs[count + len(reads) :], []
     with Blame("Scan"):
-        sequences = [unstack(x, axis)[::step] for x, (axis, step) in zip(inputs[count:], reads, strict=False)]
-        for items in zip(*sequences, strict=True):
-            results = body.apply(*states, *items, *captured)
-            states = results[:count]
-            steps.append(results[count:])
-    if writes and not steps:
-        raise Unsupported("a Scan of no steps cannot tell the shapes of its outputs")
-    stacked = [
-        _later(partial(_stack, axis), *[results[i] for results in steps[::step]])
-        for i, (axis, step) in enumerate(writes)
-    ]
-    return [*states, *stacked]
+        sequences = [_time_first(x, *how) for x, how in zip(inputs[count:], reads, strict=False)]
+    scan = Scan(body=body, states=count, sequences=len(reads))
+    results = scan.apply(*inputs[:count], *sequences, *inputs[count + len(reads) :])
+    placed = [_later(partial(_time_along, *how), x) for x, how in zip(results[count:], writes, strict=True)]
+    return [*results[:count], *placed]
+
+
+def _time_first(x: Value, axis: int, direction: int) -> Value:
+    axis = x.type.axis(axis)
+    return reverse(transpose(x, [axis, *(i for i in range(x.rank) if i != axis)]), [0] if direction < 0 else [])
+
+
+def _time_along(axis: int, direction: int, x: Value) -> Value:
+    order = list(range(1, x.rank))
+    order.insert(x.type.axis(axis), 0)
+    return transpose(reverse(x, [0] if direction < 0 else []), order)
 
 
 def _stack(axis: int, *items: Value) -> Value:

@@ -18,6 +18,15 @@ if TYPE_CHECKING:
 __all__ = ["Delegate", "Interpreter", "InterpreterWithCustomOps", "OpResolverType", "SignatureRunner", "load_delegate"]
 
 
+def stand_in() -> None:
+    """From now on the `interpreter` of `tflite_runtime` and of `ai_edge_litert` is this one, in any package."""
+    from neurun.plugin import provide_modules
+
+    interface = {name: __getattr__(name) for name in __all__}
+    packages = ("tflite_runtime", "ai_edge_litert")
+    provide_modules({package: {} for package in packages} | {f"{p}.interpreter": interface for p in packages})
+
+
 def __getattr__(name: str) -> Any:
     # The plugin is imported at every start, and must not bring the parser with it.
     if name in __all__:

@@ -8,6 +8,7 @@ from functools import partial
 from neurun import Value
 from neurun.errors import Unsupported
 from neurun.plugin import CustomOperator, Results
+from neurun_tflite.circle_operators import CIRCLE_OPERATORS
 from neurun_tflite.operators import BUILTINS, CUSTOM, Lowering
 from neurun_tflite.records import Model, Use
 
@@ -22,7 +23,7 @@ def lowerings_for(model: Model, custom: Mapping[str, CustomOperator]) -> dict[tu
     plugins = {
         name: Lowering(partial(_from_plugin, function), required=0, accepted=None) for name, function in custom.items()
     }
-    known = {(name, False): lowering for name, lowering in BUILTINS.items()}
+    known = {(name, False): lowering for name, lowering in (BUILTINS | CIRCLE_OPERATORS).items()}
     known |= {(name, True): lowering for name, lowering in (CUSTOM | plugins).items()}
     used = _reachable_operators(model) - {(name, False) for name in STRUCTURAL}
     if missing := sorted(used - known.keys()):

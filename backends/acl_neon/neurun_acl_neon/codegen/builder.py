@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurun.plugin import Array, DType
+from neurun.plugin import Array, DType, sizes
 
 # Kinds are NumPy type codes, which keep the sign that LLVM's types lack.
 _TYPES = {
@@ -51,6 +51,10 @@ class Reg(NamedTuple):
 
 
 Index = Reg | int
+"""An int here may be a free size, which `Builder.register` computes where it is used."""
+
+# Free sizes in kernels are counts and positions, so no division has a negative side.
+_INSTRUCTIONS = {"div": "udiv", "mod": "urem"}
 
 
 def _literal(number: float, kind: str) -> str:
@@ -69,10 +73,6 @@ def literals(numbers: Iterable[float], kind: str) -> Reg:
     return Reg(f"<{', '.join(texts)}>", kind, len(texts))
 
 
-def _index(value: Index) -> Reg:
-    return value if isinstance(value, Reg) else Reg(str(value), "i8")
-
-
 class Builder:
     def __init__(self) -> None:
         self._lines: list[str] = []
@@ -80,6 +80,34 @@ class Builder:
         self._globals: dict[object, str] = {}
         self._count = 0
         self._block = "start"
+        self._symbols = sizes.Symbols()
+        self._variables: dict[int, Reg] = {}
+
+    def size(self, index: Index) -> int:
+        """A 64-bit register as a free size, for arithmetic with Python's operators."""
+        if not isinstance(index, Reg):
+            return index
+        variable = self._symbols.variable(index.name)
+        self._variables[variable] = index
+        return variable
+
+    def register(self, index: Index) -> Reg:
+        if not isinstance(index, sizes.Size):
+            return index if isinstance(index, Reg) else Reg(str(index), "i8")
+        latest = max(atom for factors, _ in index.terms for atom in factors)
+        alone, factor, rest = index.split(latest)
+        if alone is not index:
+            product = (
+                self.register(alone) if factor == 1 else self.op("mul", self.register(alone), self.register(factor))
+            )
+            return self.op("add", product, self.register(rest)) if rest else product
+        _, _, _, function, operands = self._symbols.atoms[latest]
+        if function in ("min", "max"):
+            return self.intrinsic(f"s{function}", *map(self.register, operands))
+        return self.op(_INSTRUCTIONS[function], *map(self.register, operands)) if function else self._variables[index]
+
+    def less(self, a: Index, b: Index) -> Reg:
+        return self.op("icmp slt", self.register(a), self.register(b))
 
     def module(self, name: str, parameters: Sequence[Reg], result: Reg | None = None) -> str:
         return "\n".join(
@@ -155,9 +183,13 @@ class Builder:
         if not stride or index == 0:
             return pointer
         if isinstance(index, Reg):
-            distance = index if stride == 1 else self.op("mul nsw", index, stride)
+            distance = index if stride == 1 else self.op("mul nsw", index, self.register(stride))
         else:
-            distance = _index(index * stride)
+            total = index * stride
+            # A constant part goes last, where it becomes the displacement of a load or a store.
+            if isinstance(total, sizes.Size) and (constant := total.normal_form[2]):
+                return self.offset(self.offset(pointer, total - constant), constant)
+            distance = self.register(total)
         return self.value(f"getelementptr i8, {pointer}, {distance}", "ptr", distance.lanes)
 
     def read(self, pointer: Reg, kind: str, lanes: int = 0, offset: int = 0) -> Reg:
@@ -203,31 +235,39 @@ class Builder:
 
     def loop(self, count: Index, body: Callable[..., Sequence[Reg] | None], *initial: Reg) -> list[Reg]:
         """`body(index, *carried)` gives the next carried values. A count in a register must be at least 1."""
+        if isinstance(count, sizes.Size):
+            counted = self.register(count)
+            return self.when(self.less(0, counted), lambda: self.loop(counted, body, *initial), *initial)
         if isinstance(count, int) and count <= 1:
             return list(body(0, *initial) or ()) if count else list(initial)
 
         def turn(index: Reg, *carried: Reg) -> tuple[Reg, Sequence[Reg]]:
             following = body(index, *carried) or ()
             index = self.op("add nuw nsw", index, 1)
-            return self.op("icmp ne", index, _index(count)), [index, *following]
+            return self.op("icmp ne", index, self.register(count)), [index, *following]
 
-        return self.repeat(turn, _index(0), *initial)[1:]
+        return self.repeat(turn, self.register(0), *initial)[1:]
 
     def overlapping(self, index: Index, step: int, last: int) -> Index:
         """`index * step`, but at most `last`: a final tile moves back instead of being partial."""
-        if isinstance(index, int):
-            return min(index * step, last)
-        position = self.op("mul", index, step)
-        return self.intrinsic("smin", position, literal(last, "i8")) if last % step else position
+        if not sizes.is_fixed(last) or isinstance(index, Reg):
+            position = self.size(index) * step
+            return self.register(sizes.minimum(position, last) if last % step else position)
+        return min(index * step, last)
 
-    def when(self, condition: Reg, body: Callable[[], object]) -> None:
-        inside, after = self.label(), self.label()
+    def when(self, condition: Reg, body: Callable[[], Sequence[Reg] | object], *otherwise: Reg) -> list[Reg]:
+        """Gives what `body` does where the condition holds, and else `otherwise`."""
+        before, inside, after = self._block, self.label(), self.label()
         self.statement(f"br {condition}, label %{inside}, label %{after}")
         self.enter(inside)
-        body()
+        results, end = body(), self._block
         self.statement(f"br label %{after}")
         self.enter(after)
+        pairs = zip(results, otherwise, strict=True) if otherwise and isinstance(results, Sequence) else ()
+        return [
+            self.value(f"phi {a.type} [{a.name}, %{end}], [{b.name}, %{before}]", a.kind, a.lanes) for a, b in pairs
+        ]
 
-    @staticmethod
-    def register(index: Index) -> Reg:
-        return _index(index)
+    def choose(self, condition: Reg, then: Callable[[], object], otherwise: Callable[[], object]) -> None:
+        self.when(condition, then)
+        self.when(self.op("xor", condition, -1), otherwise)

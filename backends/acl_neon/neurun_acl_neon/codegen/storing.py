@@ -12,7 +12,7 @@ import numpy as np
 from neurun.formulas.evaluate import evaluate
 from neurun.formulas.expression import Formula, Term
 from neurun.formulas.numbers import every_value
-from neurun.plugin import Array, integer_range
+from neurun.plugin import Array, integer_range, sizes
 from neurun_acl_neon.codegen.builder import Reg, kind_of, literal, size_of
 from neurun_acl_neon.codegen.rendering import cast, combine, in_memory, render, round_into
 from neurun_acl_neon.codegen.simplify import magnitude, simplified
@@ -146,7 +146,8 @@ def _store_group(b: Vectors, packed: Reg, pointer: Reg, group: Sequence[Piece], 
         if last + 1 < len(group) and piece.length == lanes and group[last + 1].offset == piece.offset + lanes * size:
             continue
         count = (last - first) * lanes + piece.length
-        width = max(1 << (count - 1).bit_length(), lanes)
+        most = count if sizes.is_fixed(count) else (last - first + 1) * lanes
+        width = max(1 << (most - 1).bit_length(), lanes)
         picks = [min(first * lanes + i, packed.lanes) for i in range(width)]
         b.store(
             packed if width == packed.lanes and not first else b.shuffle(packed, None, picks),

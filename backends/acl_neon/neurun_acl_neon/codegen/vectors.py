@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from neurun.plugin import Array
+from neurun.plugin import Array, sizes
 from neurun_acl_neon.codegen.builder import Builder, Reg, kind_of, literal, literals, size_of, type_text
 from neurun_acl_neon.targets import Arithmetic, Target
 
@@ -18,7 +18,17 @@ class Vectors(Builder):
         super().__init__()
         self.target, self.lanes = target, target.lanes
 
+    def first_lanes(self, count: int, lanes: int) -> Reg:
+        """A mask, for a free size from 1 to `lanes`."""
+        if self.target.has_masks and lanes >= 8:
+            bits = self.op("lshr", literal(-1, "i8"), self.register(64 - count))
+            return self.bitcast(self.convert("trunc", bits, f"i{lanes // 8}") if lanes < 64 else bits, "b1", lanes)
+        limit = self.splat(self.convert("trunc", self.register(count), "i4"), lanes)
+        return self.op("icmp slt", literals(range(lanes), "i4"), limit)
+
     def _masked(self, count: int, lanes: int) -> Reg | None:
+        if not sizes.is_fixed(count):
+            return self.first_lanes(count, lanes)
         if self.target.has_masks and count & (count - 1):
             return literals([lane < count for lane in range(lanes)], "b1")
         return None
@@ -50,8 +60,14 @@ class Vectors(Builder):
         size, first = size_of(kind), offsets[0]
         if len(set(offsets)) == 1:
             return self.broadcast(pointer, kind, first, lanes)
-        if list(offsets) == list(range(first, first + len(offsets) * size, size)):
+        if all(offset == first + lane * size for lane, offset in enumerate(offsets)):
             return self.load(pointer, kind, first, len(offsets), lanes)
+        if not sizes.is_fixed(*offsets):
+            result = literal(0, kind, lanes)
+            for lane, offset in enumerate(offsets):
+                element = self.read(pointer, kind, 0, offset)
+                result = self.value(f"insertelement {result}, {element}, i32 {lane}", kind, lanes)
+            return result
         left, result = sorted(set(offsets)), literal(0, kind, lanes)
         while left:
             start = left[0]

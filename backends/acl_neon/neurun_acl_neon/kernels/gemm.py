@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from neurun.plugin import sizes
 from neurun_acl_neon.codegen.builder import Index, Reg, literal, literals, size_of
-from neurun_acl_neon.codegen.jit import Kernel, Words
+from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.vectors import Vectors
 from neurun_acl_neon.kernels.tail import Tail, Total, vector_spans
 from neurun_acl_neon.targets import Arithmetic, Target
@@ -33,6 +34,8 @@ class Gemm(Kernel):
     With a `weight_stride`, weights are instead a plain matrix of inputs by channels, and there is no bias.
     If it `fetches_ahead`, two last words give memory to bring into cache meanwhile, and its bytes for each step.
     `input_sum_factor` times the sum of a pixel's inputs is added to its totals: the weights' zero point.
+
+    Strides may be free sizes. With a `weight_stride` so may the patch's length, and `channels` that fit one vector.
     """
 
     arithmetic: Arithmetic
@@ -116,8 +119,8 @@ class _Emitter:
     def __init__(self, kernel: Gemm, b: Vectors, rows: Reg, fetcher: _Fetcher | None) -> None:
         self.kernel, self.b, self.rows, self.fetcher = kernel, b, rows, fetcher
         arithmetic, patch = kernel.arithmetic, kernel.patch
-        self.vectors = -(-kernel.channels * kernel.fold // b.lanes)
-        self.steps = -(-patch.length // (arithmetic.depth * kernel.fold))
+        self.vectors = len(vector_spans(kernel.channels * kernel.fold, b.lanes))
+        self.steps = sizes.ceil_div(patch.length, arithmetic.depth * kernel.fold)
         # What one lane multiplies in a step, as a single element.
         self.factor = arithmetic.activation if arithmetic.depth == 1 else "i4"
         self.weight = arithmetic.weight if arithmetic.depth == 1 else "i4"
@@ -170,7 +173,7 @@ class _Emitter:
         unrolled -= unrolled % together
         # A last step that is not full must not read on: a NaN there would survive its zero weight.
         turns = kernel.patch.length // (kernel.arithmetic.depth * kernel.fold) // unrolled
-        if self.steps * len(totals) <= 96:
+        if sizes.is_fixed(self.steps) and self.steps * len(totals) <= 96:
             turns = 0
         input_bytes = kernel.fold * size_of(self.factor)
 
@@ -182,7 +185,16 @@ class _Emitter:
             at_inputs = b.offset(inputs, index, unrolled * input_bytes)
             return self._steps(at_inputs, b.offset(weights, index, unrolled * self.step_bytes), range(unrolled), totals)
 
-        return self._steps(inputs, weights, range(turns * unrolled, self.steps), b.loop(turns, turn, *totals))
+        def last_step(index: Index, *totals: Reg) -> Sequence[Reg]:
+            step = turns * unrolled + b.size(index)
+            return self._steps(
+                b.offset(inputs, step, input_bytes), b.offset(weights, step, self.step_bytes), range(1), totals
+            )
+
+        totals = b.loop(turns, turn, *totals)
+        if sizes.is_fixed(self.steps):
+            return self._steps(inputs, weights, range(turns * unrolled, self.steps), totals)
+        return b.loop(self.steps - turns * unrolled, last_step, *totals)
 
     def _steps(self, inputs: Reg, weights: Reg, steps: range, carried: Sequence[Reg]) -> list[Reg]:
         b, kernel, totals = self.b, self.kernel, list(carried)
@@ -209,7 +221,7 @@ class _Emitter:
 
     def _weights(self, weights: Reg, step: int, vector: int) -> Reg:
         lanes = self.b.lanes
-        count = lanes if self.bias_bytes else min(lanes, self.kernel.channels - vector * lanes)
+        count = lanes if self.bias_bytes else vector_spans(self.kernel.channels, lanes)[vector][1]
         return self.b.load(weights, self.weight, step * self.step_bytes + vector * self.vector_bytes, count)
 
     def _factor(self, inputs: Reg, pixel: int, step: int) -> Reg:
@@ -263,22 +275,3 @@ class _Emitter:
         for index, part in enumerate(parts):
             b.store(b.op("mul", part, kernel.input_sum_factor), scratch, index * width)
         return scratch
-
-
-@dataclass(frozen=True)
-class Repeated(Kernel):
-    """`kernel` several times over, each of its words moving on by its stride. Words: the count, then its own."""
-
-    kernel: Kernel
-    strides: tuple[int, ...]
-
-    def emit(self, b: Vectors, words: Words) -> None:
-        count, firsts = words.integer(), words.array(len(self.strides))
-        moved = b.scratch(8 * len(self.strides))
-
-        def once(index: Index) -> None:
-            for position, stride in enumerate(self.strides):
-                b.write(b.offset(b.read(firsts, "ptr", 0, 8 * position), index, stride), moved, 8 * position)
-            self.kernel.emit(b, Words(b, moved))
-
-        b.loop(count, once)

@@ -10,7 +10,7 @@ from functools import partial
 from neurun.formulas.expression import Formula, operand
 from neurun_acl_neon.codegen.builder import Index, Reg, literal, size_of
 from neurun_acl_neon.codegen.elementary import exp_of_negative
-from neurun_acl_neon.codegen.jit import Kernel, Words
+from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.rendering import cast, lowest, render
 from neurun_acl_neon.codegen.storing import Piece, store_results
 from neurun_acl_neon.codegen.vectors import Vectors
@@ -26,45 +26,47 @@ def _load(b: Vectors, row: Reg, kind: str, at: Index, start: int, count: int) ->
 
 @dataclass(frozen=True)
 class FloatSoftmax(Kernel):
-    """Adds the output."""
+    """Adds the output, and scratch for `together` rows. The length may be free.
+
+    Each pass covers that many rows, so that the processor can overlap their long chains of dependencies.
+    """
 
     length: int
     beta: float
+    together: int
 
     def emit(self, b: Vectors, words: Words) -> None:
-        rows, source, output = words.integer(), words.pointer(), words.pointer()
-
-        # Each pass covers several rows, so that the processor can overlap their long chains of dependencies.
-        together = max(1, min(16, 2048 // self.length))
+        rows, source, output, weights = words.integer(), *words.pointers(3)
+        together = self.together
         scratch = b.scratch(4 * together)
 
         def logits(x: Reg, at: Index, start: int, count: int) -> Reg:
             loaded = _load(b, x, "f4", at, start, count)
             return loaded if self.beta == 1 else b.op("fmul", loaded, self.beta)
 
-        def find_top(x: Reg, y: Reg, kept: Reg) -> None:
+        def find_top(x: Reg, y: Reg, held: Reg, kept: Reg) -> None:
             # A NaN reaches every result through the sum, so the maximum may miss it.
             b.write(
                 b.lane(fold_row(b, self.length, "fast_max", literal(-math.inf, "f4", b.lanes), partial(logits, x)), 0),
                 kept,
             )
 
-        def weigh(x: Reg, y: Reg, kept: Reg) -> None:
+        def weigh(x: Reg, y: Reg, held: Reg, kept: Reg) -> None:
             top = b.broadcast(kept, "f4")
 
             def weight(at: Index, start: int, count: int) -> Reg:
                 result = render(b, _EXP, [b.op("fsub", logits(x, at, start, count), top)])
-                b.store(result, b.offset(y, at, 4), 4 * start, count)
+                b.store(result, b.offset(held, at, 4), 4 * start, count)
                 return result
 
             total = fold_row(b, self.length, "add", literal(0, "f4", b.lanes), weight)
             b.write(b.op("fdiv", literal(1, "f4"), b.lane(total, 0)), kept)
 
-        def scale(x: Reg, y: Reg, kept: Reg) -> None:
+        def scale(x: Reg, y: Reg, held: Reg, kept: Reg) -> None:
             share = b.broadcast(kept, "f4")
 
             def visit(at: Index, count: int) -> None:
-                b.store(b.op("fmul", _load(b, y, "f4", at, 0, count), share), b.offset(y, at, 4), 0, count)
+                b.store(b.op("fmul", _load(b, held, "f4", at, 0, count), share), b.offset(y, at, 4), 0, count)
 
             sweep_row(b, self.length, visit)
 
@@ -72,10 +74,11 @@ class FloatSoftmax(Kernel):
             count = b.intrinsic("smin", b.op("sub", rows, first), literal(together, "i8"))
             x, y = (b.offset(pointer, first, 4 * self.length) for pointer in (source, output))
 
-            def row(step: Callable[[Reg, Reg, Reg], None], index: Index) -> None:
+            def row(step: Callable[[Reg, Reg, Reg, Reg], None], index: Index) -> None:
                 step(
                     b.offset(x, index, 4 * self.length),
                     b.offset(y, index, 4 * self.length),
+                    b.offset(weights, index, 4 * self.length),
                     b.offset(scratch, index, 4),
                 )
 

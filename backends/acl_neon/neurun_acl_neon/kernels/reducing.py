@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from neurun.formulas.expression import Formula
+from neurun.plugin import sizes
 from neurun_acl_neon.codegen.builder import Index, Reg, kind_of, literal, literals, size_of
-from neurun_acl_neon.codegen.jit import Kernel, Words
+from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.rendering import across_lanes, cast, combine, render
 from neurun_acl_neon.codegen.vectors import Vectors
 from neurun_acl_neon.kernels.tail import Tail, Total, vector_spans
@@ -27,7 +29,9 @@ def fold_row(b: Vectors, length: int, primitive: str, initial: Reg, visit: Visit
         totals = list(carried)
         for chain, (offset, used) in enumerate(vector_spans(count, lanes)):
             term = visit(start, offset, used)
-            if used < lanes:
+            if not sizes.is_fixed(used):
+                term = b.select(b.first_lanes(used, lanes), term, initial)
+            elif used < lanes:
                 term = b.shuffle(term, initial, [i if i < used else lanes + i for i in range(lanes)])
             totals[chain] = term if totals[chain] is initial else combine(b, primitive, totals[chain], term)
         return totals
@@ -36,23 +40,44 @@ def fold_row(b: Vectors, length: int, primitive: str, initial: Reg, visit: Visit
         return spans(b.overlapping(index, _CHAINS * lanes, turns * _CHAINS * lanes), _CHAINS * lanes, totals)
 
     totals = b.loop(turns, turn, *[initial] * _CHAINS)
-    total, *others = spans(turns * _CHAINS * lanes, length % (_CHAINS * lanes), totals)
+    start, rest = turns * _CHAINS * lanes, length % (_CHAINS * lanes)
+    if sizes.is_fixed(rest):
+        total, *others = spans(start, rest, totals)
+    else:
+        (total,) = sweep_masked(b, rest, lanes, lambda at, count, first: spans(start + at, count, [first]), totals[0])
+        others = totals[1:]
     for other in others:
         total = total if other is initial else combine(b, primitive, total, other)
     return across_lanes(b, primitive, total)
 
 
-def sweep_row(b: Vectors, length: int, visit: Callable[[Index, int], None]) -> None:
+def sweep_masked(b: Vectors, length: int, lanes: int, visit: Callable[..., Any], *initial: Reg) -> list[Reg]:
+    """`visit(position, count, *carried)` for each vector of a short row of free length. Every count is free."""
+
+    def turn(index: Index, *carried: Reg) -> Any:
+        position = b.size(index) * lanes
+        return visit(position, sizes.minimum(length - position, lanes), *carried)
+
+    return b.loop(sizes.ceil_div(length, lanes), turn, *initial)
+
+
+def sweep_row(b: Vectors, length: int, visit: Callable[[Index, int], None], lanes: int = 0) -> None:
     """`visit(position, count)` for each vector of a row."""
-    whole, rest = divmod(length, b.lanes)
-    b.loop(whole, lambda index: visit(b.overlapping(index, b.lanes, whole * b.lanes), b.lanes))
-    if rest:
-        visit(whole * b.lanes, rest)
+    lanes = lanes or b.lanes
+    whole, rest = divmod(length, lanes)
+    b.loop(whole, lambda index: visit(b.overlapping(index, lanes, whole * lanes), lanes))
+    if not sizes.is_fixed(rest):
+        b.when(b.less(0, rest), lambda: visit(whole * lanes, rest))
+    elif rest:
+        visit(whole * lanes, rest)
 
 
 @dataclass(frozen=True)
 class Axis:
-    """Dense elements as [count, length, inner]; the count is a kernel's first word and the input its second."""
+    """Dense elements as [count, length, inner]; the count is a kernel's first word and the input its second.
+
+    Both sizes may be free.
+    """
 
     kind: str
     length: int
@@ -67,16 +92,21 @@ class Axis:
         self, b: Vectors, source: Reg, arrays: list[Reg], tail: Tail, compute: Callable[..., list[Reg]]
     ) -> None:
         """`compute(source, spans)` gives a total for each span of the inner axis."""
-        width = min(self.inner, (8 if b.target.registers > 16 else 4) * b.lanes)
-        spans = vector_spans(width, b.lanes)
+        widest = (8 if b.target.registers > 16 else 4) * b.lanes
 
-        def block(index: Index) -> None:
-            channel = b.overlapping(index, width, self.inner - width)
+        def block(channel: Index, width: int) -> None:
+            spans = vector_spans(width, b.lanes)
             totals = compute(b.offset(source, channel, size_of(self.kind)), spans)
             stored = [Total(0, start, count, total) for (start, count), total in zip(spans, totals, strict=True)]
             tail.store(b, tail.advance(b, arrays, channels=channel), stored)
 
-        b.loop(-(-self.inner // width), block)
+        if sizes.is_fixed(self.inner):
+            width = min(self.inner, widest)
+            b.loop(-(-self.inner // width), lambda i: block(b.overlapping(i, width, self.inner - width), width))
+        else:
+            whole, rest = divmod(self.inner, widest)
+            b.loop(whole, lambda index: block(b.size(index) * widest, widest))
+            sweep_masked(b, rest, b.lanes, lambda at, count: block(whole * widest + at, count))
 
 
 @dataclass(frozen=True)
@@ -90,7 +120,8 @@ class Reduction(Kernel):
     def emit(self, b: Vectors, words: Words) -> None:
         axis, kind, size = self.axis, kind_of(self.enter.dtype), size_of(self.axis.kind)
         lanes = b.lanes
-        if axis.inner == 1 and len(self.enter.terms) == 1 and axis.length * size >= b.target.vector_bytes:
+        is_long = not sizes.is_fixed(axis.length) or axis.length * size >= b.target.vector_bytes
+        if axis.inner == 1 and len(self.enter.terms) == 1 and is_long:
             lanes = max(b.target.vector_bytes // size, lanes)
         initial = literal(self.initial, kind, lanes)
 
@@ -105,7 +136,7 @@ class Reduction(Kernel):
 
         def column_totals(source: Reg, spans: list[tuple[int, int]]) -> list[Reg]:
             # With few vectors, several rows at once hide the latency of combining.
-            chains = max(min(4 // len(spans), axis.length), 1)
+            chains = max(min(4 // len(spans), axis.length if sizes.is_fixed(axis.length) else 4), 1)
 
             def rows(pointer: Reg, count: int, totals: Sequence[Reg]) -> list[Reg]:
                 terms = [term(pointer, i * axis.inner + start, used) for i in range(count) for start, used in spans]
@@ -121,7 +152,11 @@ class Reduction(Kernel):
                 lambda i, *totals: rows(b.offset(source, i, stride), chains, totals),
                 *[initial] * (chains * len(spans)),
             )
-            totals = rows(b.offset(source, turns, stride), rest, totals)
+            last = b.offset(source, turns, stride)
+            if sizes.is_fixed(rest):
+                totals = rows(last, rest, totals)
+            else:
+                totals = b.loop(rest, lambda i, *totals: rows(b.offset(last, i, axis.inner * size), 1, totals), *totals)
             for at in range(len(spans), len(totals)):
                 totals[at % len(spans)] = combine(b, self.primitive, totals[at % len(spans)], totals[at])
             return totals[: len(spans)]

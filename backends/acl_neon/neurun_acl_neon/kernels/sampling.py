@@ -6,9 +6,10 @@ import math
 from dataclasses import dataclass
 
 from neurun.formulas.expression import Formula
+from neurun.plugin import sizes
 from neurun_acl_neon.codegen.builder import Index, Reg, literal, size_of
-from neurun_acl_neon.codegen.jit import Kernel, Words
-from neurun_acl_neon.codegen.rendering import cast, render
+from neurun_acl_neon.codegen.kernel import Kernel, Words
+from neurun_acl_neon.codegen.rendering import cast, combine, render
 from neurun_acl_neon.codegen.vectors import Vectors
 from neurun_acl_neon.kernels.reducing import first_position, sweep_row
 from neurun_acl_neon.kernels.tail import Tail, Total, vector_spans
@@ -16,10 +17,10 @@ from neurun_acl_neon.kernels.tail import Tail, Total, vector_spans
 
 @dataclass(frozen=True)
 class Resample(Kernel):
-    """One row of a resize. Words: a table, the input row, the tail's arrays.
+    """One row of a resize. Words: three tables, the input row, the tail's arrays. `pixels` may be free.
 
-    For each output pixel the table has two int32 byte offsets and a float32 weight. Without a `blend`, the
-    first pixel is copied.
+    For each output pixel the tables have two int64 columns, and the float32 weight of the second. Without a `blend`,
+    the first is copied.
     """
 
     kind: str
@@ -29,15 +30,18 @@ class Resample(Kernel):
     tail: Tail
 
     def emit(self, b: Vectors, words: Words) -> None:
-        table, source, arrays = words.pointer(), words.pointer(), self.tail.pointers(words)
+        (*columns, weights), source, arrays = words.pointers(3), words.pointer(), self.tail.pointers(words)
         width, size = min(self.channels, 4 * b.lanes), size_of(self.kind)
 
         def pixel(index: Index) -> None:
-            entry, at_pixel = b.offset(table, index, 12), self.tail.advance(b, arrays, pixels=index)
+            at_pixel, weight = (
+                self.tail.advance(b, arrays, pixels=index),
+                b.broadcast(b.offset(weights, index, 4), "f4"),
+            )
             sides = [
-                b.offset(source, cast(b, b.read(entry, "i4", 0, at), "i8")) for at in ((0, 4) if self.blend else (0,))
+                b.offset(source, b.read(b.offset(table, index, 8), "i8"), self.channels * size)
+                for table in columns[: 2 if self.blend else 1]
             ]
-            weight = b.broadcast(entry, "f4", 8)
 
             def block(block_index: Index) -> None:
                 channel, totals = b.overlapping(block_index, width, self.channels - width), []
@@ -58,7 +62,8 @@ class IndexedCopy(Kernel):
     """Slices of `size` bytes, picked by coordinates. Words: a count, the packed slices, the indexed array, the
     coordinates, the fault record, and the number by which a fault names this node.
 
-    Gathers, or with `scatter` stores. A coordinate out of range is recorded and taken as 0.
+    Gathers, or with `scatter` stores; with `combine`, a primitive and a kind, it stores that of the old and the new.
+    A coordinate out of range is recorded and taken as 0. Any size may be free.
     """
 
     index_kind: str
@@ -67,18 +72,20 @@ class IndexedCopy(Kernel):
     picks: int
     size: int
     scatter: bool = False
+    combine: tuple[str, str] | None = None
 
     def emit(self, b: Vectors, words: Words) -> None:
         count, (packed, indexed, coordinates, fault), number = words.integer(), words.pointers(4), words.integer()
         index_size = size_of(self.index_kind)
 
         def checked(pointer: Reg, axis: int) -> Reg:
-            given, extent = cast(b, b.read(pointer, self.index_kind, 0, axis * index_size), "i8"), self.extents[axis]
+            given = cast(b, b.read(pointer, self.index_kind, 0, axis * index_size), "i8")
+            extent = b.register(self.extents[axis])
             index = b.select(b.op("icmp slt", given, 0), b.op("add", given, extent), given) if self.wrap else given
             outside = b.op("icmp uge", index, extent)
 
             def record() -> None:
-                for position, word in enumerate((number, given, literal(extent, "i8"))):
+                for position, word in enumerate((number, given, extent)):
                     b.write(word, fault, 8 * position)
 
             b.when(outside, record)
@@ -91,14 +98,33 @@ class IndexedCopy(Kernel):
                 for axis in range(len(self.extents)):
                     there = b.offset(there, checked(at, axis), math.prod(self.extents[axis + 1 :]) * self.size)
                 here = b.offset(b.offset(packed, outer_index, self.picks * self.size), index, self.size)
-                _copy(b, *((there, here) if self.scatter else (here, there)), self.size)
+                if self.combine:
+                    _combine_into(b, there, here, self.size, *self.combine)
+                else:
+                    _copy(b, *((there, here) if self.scatter else (here, there)), self.size)
 
             b.loop(self.picks, pick)
 
         b.loop(count, outer)
 
 
+def _combine_into(b: Vectors, destination: Reg, source: Reg, size: int, primitive: str, kind: str) -> None:
+    def part(at: Index, count: int) -> None:
+        there, here = (b.offset(pointer, at, size_of(kind)) for pointer in (destination, source))
+        b.store(combine(b, primitive, b.load(there, kind, 0, count), b.load(here, kind, 0, count)), there, 0, count)
+
+    sweep_row(b, size // size_of(kind), part)
+
+
 def _copy(b: Vectors, destination: Reg, source: Reg, size: int) -> None:
+    if not sizes.is_fixed(size):
+        lanes = b.target.vector_bytes
+
+        def some(at: Index, count: int) -> None:
+            b.store(b.load(b.offset(source, at), "u1", 0, count, lanes), b.offset(destination, at), 0, count)
+
+        sweep_row(b, size, some, lanes)
+        return
     width = min(1 << size.bit_length() - 1, b.target.vector_bytes)
 
     def part(index: Index) -> None:
@@ -134,7 +160,7 @@ class Suppression(Kernel):
             found = b.op("fcmp ogt", best, -math.inf)
             b.when(found, lambda: suppress_by(position, count))
             count = b.op("add", count, cast(b, found, "i8"))
-            return b.op("and", found, b.op("icmp slt", count, self.limit)), [count]
+            return b.op("and", found, b.less(count, self.limit)), [count]
 
         def suppress_by(position: Reg, slot: Reg) -> None:
             b.write(position, b.offset(positions, slot, 4))

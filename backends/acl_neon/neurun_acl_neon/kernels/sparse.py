@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from neurun_acl_neon.codegen.builder import Index, Reg
-from neurun_acl_neon.codegen.jit import Kernel, Words
+from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.rendering import cast
 from neurun_acl_neon.codegen.vectors import Vectors
 from neurun_acl_neon.kernels.tail import Tail, Total
@@ -19,7 +19,7 @@ TEAM = 4
 
 @dataclass(frozen=True)
 class SparseProduct(Kernel):
-    """Tiles of `pixels`. Words: tiles, the weights, the input, the tail's arrays.
+    """Tiles of `pixels`. Words: tiles, the weights, the input, scratch for the transposed input, the tail's arrays.
 
     Weights are records of 32-bit words, a team at a time and a vector of channels at a time; the last vector may
     overlap the one before. A team is a count of steps, each member's place in the vector and bias, and for each
@@ -32,10 +32,10 @@ class SparseProduct(Kernel):
     tail: Tail
 
     def emit(self, b: Vectors, words: Words) -> None:
-        tiles, weights, source, arrays = words.integer(), words.pointer(), words.pointer(), self.tail.pointers(words)
+        tiles, (weights, source, inputs), arrays = words.integer(), words.pointers(3), self.tail.pointers(words)
         lanes, size, channels = b.lanes, b.target.vector_bytes, self.tail.channels
         vectors = -(-self.pixels // lanes)
-        inputs, totals = b.scratch(vectors * self.depth * size), b.scratch(vectors * lanes * size)
+        totals = b.scratch(vectors * lanes * size)
 
         def each_vector(body: Callable[[Index, int], None]) -> None:
             whole, rest = divmod(self.pixels, lanes)

@@ -9,8 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from neurun.formulas.expression import Formula
+from neurun.plugin import sizes
 from neurun_acl_neon.codegen.builder import Index, Reg
-from neurun_acl_neon.codegen.jit import Words
+from neurun_acl_neon.codegen.kernel import Words
 from neurun_acl_neon.codegen.storing import Piece, store_results
 from neurun_acl_neon.codegen.vectors import Vectors
 
@@ -63,7 +64,7 @@ class Tail:
 
         def load(pointer: Reg, array: Access, total: Total) -> Reg:
             start = total.pixel * array.pixel + total.channel * array.channel
-            if total.channel + total.length <= self.channels:
+            if not sizes.is_fixed(total.length, self.channels) or total.channel + total.length <= self.channels:
                 return (
                     b.load(pointer, array.kind, start, total.length)
                     if array.channel
@@ -85,5 +86,7 @@ class Tail:
 
 
 def vector_spans(count: int, lanes: int) -> list[tuple[int, int]]:
-    """The start and length of each vector that covers `count` elements."""
+    """The start and length of each vector that covers `count` elements. A free count fits in one."""
+    if not sizes.is_fixed(count):
+        return [(0, count)]
     return [(start, min(lanes, count - start)) for start in range(0, count, lanes)]

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from neurun.formulas.expression import Formula
+from neurun.plugin import sizes
 from neurun_acl_neon.codegen.builder import Index, Reg, kind_of, literal, size_of
-from neurun_acl_neon.codegen.jit import Kernel, Words
+from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.rendering import cast, combine, render
 from neurun_acl_neon.codegen.vectors import Vectors
 from neurun_acl_neon.kernels.tail import Tail, Total
 from neurun_acl_neon.targets import Arithmetic
+
+_MOST_UNROLLED_OUTPUTS = 1 << 16
+# Pixels in a tile at the end of a row of free width, and in one further in.
+_EDGE_TILE, _INNER_TILE = 4, 8
 
 # For each input column, the pixel of the tile and the tap that read it.
 Readers = dict[int, list[tuple[int, int]]]
@@ -19,7 +27,10 @@ Readers = dict[int, list[tuple[int, int]]]
 
 @dataclass(frozen=True)
 class Sweep:
-    """A row of `width` pixels, `pitch` bytes apart, read by `taps` per output after `before` of padding."""
+    """A row of `width` pixels, `pitch` bytes apart, read by `taps` per output after `before` of padding.
+
+    Those of `width`, `outputs` and `before` may be free.
+    """
 
     kind: str
     channels: int
@@ -32,8 +43,15 @@ class Sweep:
     dilation: int
     before: int
 
+    @property
+    def is_unrolled(self) -> bool:
+        """Whether the code knows which taps meet padding. Otherwise it checks, near the ends of the row."""
+        return sizes.is_fixed(self.width, self.outputs, self.before) and self.outputs <= _MOST_UNROLLED_OUTPUTS
+
     def together(self, tail: Tail, lanes: int) -> int:
         """How many pixels share a vector."""
+        if not self.is_unrolled:
+            return 1
         dense = self.pitch == self.channels * size_of(self.kind) and tail.is_flat
         return lanes // self.channels if dense and self.stride == 1 and self.channels < lanes else 1
 
@@ -69,26 +87,34 @@ class WindowKernel(Kernel):
         weights, rows, arrays = words.pointer(), words.array(sweep.rows), self.tail.pointers(words)
         count, together = min(sweep.channels, b.lanes), sweep.together(self.tail, b.lanes)
 
-        def tile(shift: Index, outputs: Sequence[int]) -> None:
+        def tile(shift: Index, outputs: Sequence[int], checked: bool = False) -> None:
             readers: Readers = {}
             for pixel, output in enumerate(outputs):
                 for tap in range(sweep.taps):
-                    readers.setdefault(sweep.column(output, tap), []).append((pixel, tap))
+                    column = sweep.column(output, tap) + (0 if sweep.is_unrolled else sweep.before)
+                    readers.setdefault(column, []).append((pixel, tap))
             at_tile = self.tail.advance(b, arrays, pixels=shift)
 
             def vector(index: Index) -> None:
                 channel = b.overlapping(index, b.lanes, sweep.channels - count)
-                load = Loader(b, sweep, rows, shift, channel, together, self.fill)
+                load = (
+                    Loader(b, sweep, rows, shift, channel, together, self.fill)
+                    if sweep.is_unrolled
+                    else _FreeLoader(b, sweep, rows, b.size(shift), channel, checked, self.fill)
+                )
                 at_weights = b.offset(weights, index, self.vector_bytes(b))
                 totals = self.accumulate(b, at_weights, load, len(outputs), dict(sorted(readers.items())))
                 stored = [
-                    Total(output, 0, count * min(together, sweep.outputs - output), total)
+                    Total(output, 0, count * (min(together, sweep.outputs - output) if together > 1 else 1), total)
                     for output, total in zip(outputs, totals, strict=True)
                 ]
                 self.tail.store(b, self.tail.advance(b, at_tile, channels=channel), stored)
 
             b.loop(-(-sweep.channels // b.lanes), vector)
 
+        if not sweep.is_unrolled:
+            _sweep_free_row(b, sweep, self.tile_limit(b), tile)
+            return
         limit, starts = self.tile_limit(b), range(0, sweep.outputs, together)
         inner = [x for x in starts if len(starts) > limit and sweep.is_inner(x) and sweep.is_inner(x + together - 1)]
         if inner:
@@ -100,6 +126,27 @@ class WindowKernel(Kernel):
         edges = sorted(set(starts) - set(inner))
         for first in range(0, len(edges), limit):
             tile(0, edges[first : first + limit])
+
+
+def _sweep_free_row(b: Vectors, sweep: Sweep, limit: int, tile: Callable[[Index, Sequence[int], bool], None]) -> None:
+    """Large tiles where no tap meets padding, and small ones, which check their columns, elsewhere."""
+    inner, edge = min(limit, _INNER_TILE), min(limit, _EDGE_TILE)
+
+    def turn(position: Reg) -> tuple[Reg, list[Reg]]:
+        first, last = b.size(position), b.size(position) + inner - 1
+        inside = b.op(
+            "and", b.less(-1, sweep.column(first, 0)), b.less(sweep.column(last, sweep.taps - 1), sweep.width)
+        )
+        is_inner = b.op("and", inside, b.less(last, sweep.outputs))
+        at_edge = partial(tile, sizes.minimum(first, sweep.outputs - edge), range(edge), True)
+        b.choose(is_inner, partial(tile, position, range(inner), False), at_edge)
+        following = b.op("add", position, b.select(is_inner, b.register(inner), b.register(edge)))
+        return b.less(following, sweep.outputs), [following]
+
+    def one_by_one() -> None:
+        b.loop(sweep.outputs, lambda index: tile(index, range(1), True))
+
+    b.choose(b.less(sweep.outputs, edge), one_by_one, lambda: b.repeat(turn, b.register(0)))
 
 
 def _tile_size(count: int, limit: int) -> int:
@@ -134,6 +181,30 @@ class Loader:
         skipped = (inside.start - column) * sweep.channels
         picks = [lane - skipped if 0 <= lane - skipped < count else b.lanes + lane for lane in range(b.lanes)]
         return b.shuffle(loaded, literal(self._fill, sweep.kind, b.lanes), picks)
+
+
+class _FreeLoader(Loader):
+    """Columns count from the tile's first. If `checked`, one outside the row is read from a vector of padding."""
+
+    def __init__(
+        self, b: Vectors, sweep: Sweep, rows: Reg, shift: int, channel: Index, checked: bool, fill: float
+    ) -> None:
+        super().__init__(b, sweep, rows, shift, channel, 1, fill)
+        self._first, self._checked = sweep.column(shift, 0), checked
+
+    def row(self, index: Index) -> Reg:
+        return self._b.offset(super().row(index), -self._sweep.before, self._sweep.pitch)
+
+    def inside(self, column: int) -> range:
+        return range(column, column + 1)
+
+    def __call__(self, row: Reg, column: int) -> Reg:
+        b, sweep = self._b, self._sweep
+        pointer = b.offset(row, column, sweep.pitch)
+        if self._checked:
+            is_inside = b.op("icmp ult", b.register(self._first + column), b.register(sweep.width))
+            pointer = b.select(is_inside, pointer, b.table(np.full(b.lanes, self._fill, sweep.kind)))
+        return b.load(pointer, sweep.kind, 0, min(sweep.channels, b.lanes))
 
 
 @dataclass(frozen=True)

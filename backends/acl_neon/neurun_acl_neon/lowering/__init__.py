@@ -1,6 +1,16 @@
 """From a partition's nodes to jobs. Importing a module registers the operations it accepts."""
 
-from neurun_acl_neon.lowering import along_axes, convolution, depthwise, indexing, matrices, movement, resizing
+from neurun_acl_neon.lowering import along_axes, control, convolution, depthwise, indexing, matrices, movement, resizing
 from neurun_acl_neon.lowering.context import stages
 
-__all__ = ["along_axes", "convolution", "depthwise", "indexing", "matrices", "movement", "resizing", "stages"]
+__all__ = [
+    "along_axes",
+    "control",
+    "convolution",
+    "depthwise",
+    "indexing",
+    "matrices",
+    "movement",
+    "resizing",
+    "stages",
+]

@@ -8,19 +8,22 @@ from functools import partial
 
 from neurun import ops
 from neurun.formulas.expression import Formula, operand
-from neurun.plugin import Accumulation, Declined, Group, Node
+from neurun.plugin import Accumulation, Declined, Group, Node, sizes
 from neurun_acl_neon.codegen.builder import kind_of, size_of
-from neurun_acl_neon.codegen.jit import Kernel
-from neurun_acl_neon.jobs import Invocation, Job
+from neurun_acl_neon.codegen.kernel import Kernel
+from neurun_acl_neon.jobs import Invocation, Items, Job, cycles_for
+from neurun_acl_neon.kernels.counting import RunningSum
 from neurun_acl_neon.kernels.normalising import FloatSoftmax, QuantizedSoftmax, Standardisation
 from neurun_acl_neon.kernels.reducing import ArgReduction, Axis, Reduction
 from neurun_acl_neon.kernels.tail import Tail
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
-from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
+from neurun_acl_neon.lowering.epilogues import Ending, Finish, Walk
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Ref, View, grain
 
 _ROW_BY_ROW_ELEMENTS = 16384
+# As many as stay in the first-level cache between the passes of a softmax.
+_SOFTMAX_ELEMENTS = 2048
 
 
 def _rows(x: View, length: int, start: int, count: int) -> Ref:
@@ -51,27 +54,26 @@ def _rows_job(
     walk = Walk(ending)
     bound, length = kernel(walk.tail), x.size // walk.grid.size
 
-    def calls(start: int, stop: int) -> list[Invocation]:
-        runs = walk.grid.runs(start, stop)
-        return [Invocation(bound, (count, _rows(x, length, at, count), *walk.refs(at, count))) for at, count in runs]
+    def run(at: int, count: int) -> Items:
+        return [Invocation(bound, (count, _rows(x, length, at, count), *walk.refs(at, count)))]
 
-    total = walk.grid.size * (length / lowering.target.lanes * cycles + 10)
-    return Job(
-        walk.grid.size, calls, [x.buffer, *ending.reads], ending.writes, total, step, by_pixel=x.shape == ending.shape
-    )
+    total = cycles_for(x.size, cycles / lowering.target.lanes) + 10 * walk.grid.size
+    calls, reads = partial(walk.grid.runs, body=run), [x.buffer, *ending.reads]
+    return Job(walk.grid.size, calls, reads, ending.writes, total, step, by_pixel=x.shape == ending.shape)
 
 
 def add_reduction(lowering: Lowering, group: Group, fold: Accumulation, axes: Sequence[int]) -> None:
     x, axis = _gathered(lowering, group, axes)
     kind, count, enter = kind_of(fold.enter.dtype), axis.length, fold.enter
-    if len(x.shape) == 4 and tuple(axes) == (1, 2) and x.shape[2] >= 8 and count * axis.inner >= _ROW_BY_ROW_ELEMENTS:
+    is_image = len(x.shape) == 4 and tuple(axes) == (1, 2) and sizes.estimate(x.shape[2]) >= 8 and x.shape[1] != 1
+    if is_image and sizes.estimate(count * axis.inner) >= _ROW_BY_ROW_ELEMENTS:
         # Each row is reduced on its own first, by whichever thread has just computed it.
         rows, enter = View.allocate((x.shape[0] * x.shape[1], axis.inner), kind), Formula.of(operand(0, kind))
         along_row = partial(Reduction, Axis(x.kind, x.shape[2], axis.inner), fold.enter, fold.combine, fold.initial)
         lowering.add(_rows_job(lowering, x, Ending(enter, (rows,)), along_row, 1, step=1))
         x, axis = rows, Axis(kind, x.shape[1], axis.inner)
     finish = Finish(lowering, group, kind)
-    result = fold.finish(finish.total, finish.constant(fold.factors([count])))
+    result = fold.finish(finish.total, finish.table(lowering.tabulated(fold.factor(), (), count)))
     ending = finish.ending(result, (group.outputs[0].type.size // axis.inner, axis.inner))
     lowering.add(_rows_job(lowering, x, ending, partial(Reduction, axis, enter, fold.combine, fold.initial), 1))
 
@@ -116,21 +118,35 @@ def softmax(op: ops.Softmax, node: Node, target: Target) -> Lower | Declined:
     def lower(lowering: Lowering, group: Group) -> None:
         (source,), (result,) = node.inputs, node.outputs
         x, y = lowering.dense(lowering.view(source)), lowering.output(result, dense=True)
-        length, tables = source.shape[-1], []
-        kernel: Kernel = FloatSoftmax(length, op.beta)
+        length, rows = source.shape[-1], math.prod(source.shape[:-1])
+        together = max(1, min(16, _SOFTMAX_ELEMENTS // sizes.estimate(length)))
+        kernel: Kernel = FloatSoftmax(length, op.beta, together)
+        last = Ref.scratch(4 * length * sizes.minimum(together, rows))
         if source.quantization:
             kernel = QuantizedSoftmax(x.kind, length, op.share(), op.finish(result.type))
-            tables.append(View.of(op.weights(source.type)).ref())
+            last = View.of(op.weights(source.type)).ref()
 
-        def calls(start: int, stop: int) -> list[Invocation]:
+        def calls(start: int, stop: int) -> Items:
             count = stop - start
-            return [
-                Invocation(kernel, (count, _rows(x, length, start, count), _rows(y, length, start, count), *tables))
-            ]
+            return [Invocation(kernel, (count, _rows(x, length, start, count), _rows(y, length, start, count), last))]
 
-        rows = x.size // length
-        cycles = rows * (length / target.lanes * 8 + 40)
-        # Its output holds unscaled weights for a moment, which a thread that shares the row must not see.
-        lowering.add(Job(rows, calls, [x.buffer], [y.buffer], cycles, grain(x.shape), by_pixel=True, repeatable=False))
+        cycles = cycles_for(x.size, 8 / target.lanes) + 40 * rows
+        lowering.add(Job(rows, calls, [x.buffer], [y.buffer], cycles, grain(x.shape), by_pixel=True))
 
     return _not_float32(node) or lower
+
+
+@stages.register
+def running_sum(op: ops.CumSum, node: Node, target: Target) -> Lower:
+    def lower(lowering: Lowering, group: Group) -> None:
+        (x, axis), y = _gathered(lowering, group, [op.axis]), lowering.output(node.outputs[0], dense=True)
+        kernel, length = RunningSum(axis, op.exclusive, op.reverse), axis.length * axis.inner
+
+        def calls(start: int, stop: int) -> Items:
+            count = stop - start
+            return [Invocation(kernel, (count, _rows(x, length, start, count), _rows(y, length, start, count)))]
+
+        cycles = cycles_for(x.size, 4 / min(sizes.estimate(axis.inner), target.lanes))
+        lowering.add(Job(math.prod(x.shape[: op.axis]), calls, [x.buffer], [y.buffer], cycles))
+
+    return lower

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
+
+from neurun.formulas.evaluate import evaluate
 from neurun.formulas.expression import Formula, operand
-from neurun.plugin import Group, Node, Shape, StageGenerator, Value
-from neurun_acl_neon.codegen.builder import kind_of
+from neurun.plugin import Graph, Group, Node, Shape, StageGenerator, Value, aligned_bytes, sizes
+from neurun_acl_neon.codegen.builder import kind_of, size_of
+from neurun_acl_neon.codegen.kernel import Kernel
 from neurun_acl_neon.codegen.rendering import in_memory
-from neurun_acl_neon.jobs import Job
+from neurun_acl_neon.jobs import Invocation, Job
+from neurun_acl_neon.kernels.counting import Positions, StoreWords
 from neurun_acl_neon.lowering.maps import map_job, transposition_job
 from neurun_acl_neon.targets import Target
-from neurun_acl_neon.views import View
+from neurun_acl_neon.views import SLACK_BYTES, Buffer, Ref, View
 
 Lower = Callable[["Lowering", Group], None]
 """What a stage function gives for a node it accepts: it adds the jobs of the group that the node heads."""
+
+LowerGraph = Callable[["Lowering", Graph, Sequence[View], Sequence[View | None]], list[View]]
 
 stages = StageGenerator[Target]()
 
@@ -24,21 +34,91 @@ def stored_kind(value: Value) -> str:
     return "u8" if value.dtype.kind == "c" else in_memory(kind_of(value.dtype))
 
 
+def _one_call(kernel: Kernel, output: View, words: Sequence[Ref | int], cycles: int) -> Job:
+    return Job(1, lambda start, stop: [Invocation(kernel, words)], [], [output.buffer], cycles)
+
+
 class Lowering:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    """`lower_graph(lowering, graph, inputs, places)` adds the jobs of a graph. Regions call it too."""
+
+    def __init__(self, target: Target, lower_graph: LowerGraph) -> None:
+        self.target, self._lower_graph = target, lower_graph
+        # Of the whole partition. Jobs that depend on nothing but sizes run first, and so interrupt no chain.
         self.jobs: list[Job] = []
+        self.first_jobs: list[Job] = []
+        self.checked: list[Node] = []  # nodes that check indices, as the record of a fault counts them
+        self.loop_seconds: list[float | None] = []
+        self.labels: list[int] = []
+        self._made: dict[Hashable, View] = {}
+        # Of the graph that is being lowered.
+        self.loop = 0
+        self.names: tuple[str, ...] = ()
         self.views: dict[Value, View] = {}
         # Where a value must end up, because it is an output or part of a concatenation.
         self.destinations: dict[Value, View] = {}
-        # Nodes that check indices, as the fault record counts them.
-        self.checked: list[Node] = []
-        self.names: tuple[str, ...] = ()
         self._copies: dict[View, View] = {}
+
+    def inner(self) -> Lowering:
+        """For a region's graph. What that computes may be gone after it, or stale in a loop's next turn."""
+        inner = copy.copy(self)
+        inner.views, inner.destinations, inner._copies = {}, {}, {}
+        return inner
+
+    def lower_graph(self, graph: Graph, inputs: Sequence[View], places: Sequence[View | None]) -> list[View]:
+        """Gives where the outputs lie, which is in their `places` if they have any."""
+        return self._lower_graph(self, graph, inputs, places)
+
+    def new_label(self) -> int:
+        self.labels.append(len(self.labels))
+        return self.labels[-1]
 
     def add(self, job: Job) -> None:
         job.names = self.names
         self.jobs.append(job)
+
+    def _made_first(self, key: Hashable, shape: Shape, kind: str, job: Callable[[View], Job]) -> View:
+        if key not in self._made:
+            self._made[key] = view = View.allocate(shape, kind)
+            self.first_jobs.append(replace(job(view), grain=None, names=self.names))
+        return self._made[key]
+
+    def sizes(self, numbers: Sequence[int], shape: Shape = (), kind: str = "i8") -> View:
+        """Sizes as a tensor."""
+        if sizes.is_fixed(*numbers):
+            return View.of(np.array(numbers, kind).reshape(shape))
+
+        def job(view: View) -> Job:
+            return _one_call(StoreWords(kind, len(numbers)), view, (view.ref(), *numbers), len(numbers))
+
+        return self._made_first(("sizes", *numbers, shape, kind), shape, kind, job)
+
+    def tabulated(self, formula: Formula, shape: Shape, *numbers: int) -> View:
+        """A formula of int64 operands, at each index of `shape`. They are the index along each axis, then `numbers`."""
+        if sizes.is_fixed(*shape, *numbers):
+            operands = [*np.indices(shape, np.int64, sparse=True), *(np.array(n, np.int64) for n in numbers)]
+            return View.of(np.broadcast_to(evaluate(formula, *operands), shape))
+        indices = [self._positions(n).reshaped((n, *[1] * (len(shape) - axis - 1))) for axis, n in enumerate(shape)]
+        views = [view.broadcast(shape) for view in (*indices, *(self.sizes([n]) for n in numbers)) if view]
+        job = partial(map_job, formula, operands=views, target=self.target)
+        return self._made_first((formula, shape, numbers), shape, kind_of(formula.dtype), job)
+
+    def _positions(self, count: int) -> View:
+        return self._made_first(
+            count, (count,), "i8", lambda view: _one_call(Positions(), view, (count, view.ref()), count)
+        )
+
+    def padding_row(self, x: View, fill: float) -> Buffer:
+        """A stand-in for the rows above and below an NHWC view, with slack after it."""
+        count = sizes.ceil_div(x.shape[2] * x.strides[2] + SLACK_BYTES, size_of(x.kind)) + x.shape[3]
+        key, filler = ("padding", count, x.kind, fill), View.of(np.array(fill, x.kind))
+        if sizes.is_fixed(count) and key not in self._made:
+            row = aligned_bytes(count * size_of(x.kind)).view(x.kind)
+            row[:] = fill
+            self._made[key] = View.of(row)
+        job = partial(
+            map_job, Formula.of(operand(0, x.kind)), operands=[filler.broadcast((count,))], target=self.target
+        )
+        return self._made_first(key, (count,), x.kind, job).buffer
 
     def view(self, value: Value) -> View:
         if value not in self.views:

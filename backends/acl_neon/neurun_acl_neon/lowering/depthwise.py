@@ -5,16 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from neurun import ops
-from neurun.plugin import Array, Declined, Group, Node, aligned_bytes, derive
+from neurun.formulas.expression import Formula, operand
+from neurun.plugin import Accumulation, Array, Declined, Group, Node, aligned_bytes, derive, sizes
 from neurun_acl_neon.codegen.builder import kind_of
-from neurun_acl_neon.jobs import Invocation, Job, one_by_one
+from neurun_acl_neon.jobs import Invocation, Job, cycles_for, one_by_one
 from neurun_acl_neon.kernels.window import Depthwise, Pool, Sweep, WindowKernel
 from neurun_acl_neon.lowering.along_axes import add_reduction
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
+from neurun_acl_neon.lowering.epilogues import Ending, Finish, Walk
 from neurun_acl_neon.lowering.factors import Filters, refusal, staged_product
+from neurun_acl_neon.lowering.grid import image_and_row
 from neurun_acl_neon.lowering.maps import formula_cycles
 from neurun_acl_neon.lowering.matrices import forward_rows
-from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
 from neurun_acl_neon.targets import Arithmetic, Target
 from neurun_acl_neon.views import View
 
@@ -24,7 +26,9 @@ _MOST_UNROLLED = 16384
 
 def _oversized(op: ops.Windowed, node: Node) -> Declined | None:
     rows, taps = op.taps(*(value.type for value in node.inputs))
-    edges = min((op.padding.value.left + op.padding.value.right) // op.stride[1] + 2, node.outputs[0].shape[2])
+    edges = 2
+    if sizes.is_fixed(*op.padding.value, node.outputs[0].shape[2]):
+        edges = min((op.padding.value.left + op.padding.value.right) // op.stride[1] + 2, node.outputs[0].shape[2])
     if max(edges * taps, rows) > _MOST_UNROLLED:
         return Declined(f"a window of {rows} by {taps} with this padding is too large")
     return None
@@ -32,6 +36,7 @@ def _oversized(op: ops.Windowed, node: Node) -> Declined | None:
 
 def _sweep(op: ops.Windowed, x: View, taps: tuple[int, int], outputs: int) -> Sweep:
     _, _, width, channels = x.shape
+    channels, taps = int(channels), (int(taps[0]), int(taps[1]))
     return Sweep(
         x.kind, channels, x.strides[2], width, outputs, *taps, op.stride[1], op.dilation[1], op.padding.value.left
     )
@@ -40,17 +45,20 @@ def _sweep(op: ops.Windowed, x: View, taps: tuple[int, int], outputs: int) -> Sw
 def _add_rows(
     lowering: Lowering, op: ops.Windowed, kernel: WindowKernel, x: View, weights: View, ending: Ending
 ) -> None:
-    batch, height, width, channels = ending.shape
-    sweep, walk, lanes = kernel.sweep, Walk(ending), lowering.target.lanes
-    outside, packed = x.outside_row(kernel.fill), weights.ref()
+    batch, height, width, _ = ending.shape
+    sweep, walk, lanes, channels = kernel.sweep, Walk(ending), lowering.target.lanes, kernel.sweep.channels
+    packed, padding = weights.ref(), op.padding.value
+    outside = lowering.padding_row(x, kernel.fill) if padding.top or padding.bottom else None
 
     def call(unit: int) -> Invocation:
-        image, row = divmod(unit, height)
+        image, row = image_and_row(unit, batch, height)
         wanted = (row * op.stride[0] + tap * op.dilation[0] - op.padding.value.top for tap in range(sweep.rows))
         return Invocation(kernel, (packed, *x.rows(image, wanted, outside), *walk.refs(unit * width, width)))
 
-    vectors = batch * height * width * -(-channels // lanes) / sweep.together(walk.tail, lanes)
-    cycles = vectors * (sweep.rows * sweep.taps / 2 + formula_cycles(ending.formula))
+    vectors = -(-channels // lanes) / sweep.together(walk.tail, lanes)
+    cycles = cycles_for(
+        batch * height * width, vectors * (sweep.rows * sweep.taps / 2 + formula_cycles(ending.formula))
+    )
     reads = [x.buffer, weights.buffer, *ending.reads]
     lowering.add(
         Job(
@@ -67,7 +75,7 @@ def _add_rows(
 
 @stages.register
 def depthwise(op: ops.DepthwiseConv2D, node: Node, target: Target) -> Lower | Declined:
-    return refusal(node, needs_constants=True) or _oversized(op, node) or _lower_depthwise
+    return refusal(node) or _oversized(op, node) or _lower_depthwise
 
 
 def _lower_depthwise(lowering: Lowering, group: Group) -> None:
@@ -108,9 +116,20 @@ def _pack(filters: Filters, arithmetic: Arithmetic, planes: int, zero_point: int
     return packed
 
 
+def _factors(lowering: Lowering, op: ops.Pool2D, fold: Accumulation, node: Node) -> View:
+    """For each pixel of the output, as [rows, columns, 1]."""
+    (x,), (y,), padding = node.inputs, node.outputs, op.padding.value
+    if not any(padding):
+        return lowering.tabulated(fold.factor(), (), op.kernel[0] * op.kernel[1])
+    formula = Formula.of(fold.factor()(op.count()(*(operand(i, "int64") for i in range(6)))))
+    table = lowering.tabulated(formula, y.shape[1:3], *x.shape[1:3], padding.top, padding.left)
+    return lowering.reshaped(table, (*table.shape, 1))
+
+
 def _covers_image(op: ops.Pool2D, node: Node) -> bool:
     (x,), (y,) = node.inputs, node.outputs
-    return y.shape[1:3] == (1, 1) and int(op.counts(x.type, y.type)[0, 0]) == x.shape[1] * x.shape[2]
+    is_single = y.shape[1:3] == (1, 1) and sizes.is_fixed(*x.shape[1:3], *op.padding.value)
+    return is_single and int(op.counts(x.type, y.type)[0, 0]) == x.shape[1] * x.shape[2]
 
 
 @stages.register
@@ -125,11 +144,7 @@ def pool(op: ops.Pool2D, node: Node, target: Target) -> Lower | Declined:
         x = forward_rows(lowering, lowering.view(group.inputs[0]))
         finish = Finish(lowering, group, kind_of(fold.enter.dtype))
         total = finish.total
-        factor = (
-            finish.constant(fold.factors(op.counts(source.type, result.type))[:, :, None])
-            if fold.combine == "add"
-            else total
-        )
+        factor = finish.table(_factors(lowering, op, fold, node)) if fold.combine == "add" else total
         ending = finish.ending(fold.finish(total, factor))
         fill = source.element.zero_point if fold.combine == "add" else fold.initial
         sweep = _sweep(op, x, op.kernel, result.shape[2])

@@ -10,11 +10,13 @@ from neurun import ElementType, Quantization, ops
 from neurun.formulas.expression import Expr
 from neurun.plugin import Array, Declined, Group, Node, Operation, TensorType, Value, derive, integer_range
 from neurun_acl_neon.codegen.builder import kind_of
-from neurun_acl_neon.lowering.tails import Finish
+from neurun_acl_neon.lowering.epilogues import Finish
 from neurun_acl_neon.targets import DOUBLE, FLOAT, INT32, Arithmetic, Target
 
 _EXACT_IN_FLOAT = 1 << 24
 _MOST_UNROLLED_ROWS = 16
+# With weights that the run computes, each tap of each group is a node.
+_MOST_UNFOLDED = 1024
 
 
 class Staged(Operation):
@@ -58,15 +60,26 @@ class AddWideBias(ops.Elementwise):
         return self.product.finish(*self.types)(sums.cast("int64") + bias.cast("int64"), multiplier)
 
 
-def refusal(node: Node, needs_constants: bool) -> Declined | None:
+def refusal(node: Node) -> Declined | None:
     x = node.inputs[0]
     if not x.quantization and x.dtype not in ("float32", "float16"):
         return Declined(f"products of {x.dtype} are not implemented", remedy="use float32 or quantize")
-    if needs_constants and any(value.data is None for value in node.inputs[1:]):
-        return Declined("weights and bias must be constants, to be packed ahead of the run")
+    if any(value.data is None for value in node.inputs[1:]) and (why := _needs_constants(node)):
+        return Declined(f"{why} must be constants, to be packed ahead of the run")
     if x.dtype.itemsize > 1 and x.quantization and node.outputs[0].element == ElementType("int32"):
         return Declined("plain sums of 16-bit factors are not implemented")
     return None
+
+
+def _needs_constants(node: Node) -> str | None:
+    op, weights = node.op, node.inputs[1]
+    if weights.quantization and len(set(weights.quantization.zero_points)) > 1:
+        return "weights with several zero points"
+    if isinstance(op, ops.TransposeConv) or (isinstance(op, ops.DepthwiseConv2D) and weights.quantization):
+        return "its weights and bias"
+    groups = node.inputs[0].shape[3] // weights.shape[3] if isinstance(op, ops.Conv2D) else 1
+    is_large = isinstance(op, ops.Windowed) and groups * weights.shape[1] * weights.shape[2] > _MOST_UNFOLDED
+    return "the weights of so large a window" if is_large else None
 
 
 def largest_step(element: ElementType) -> int:

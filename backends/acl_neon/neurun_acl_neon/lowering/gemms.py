@@ -6,17 +6,18 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from neurun.plugin import Array, derive
-from neurun_acl_neon import caches
-from neurun_acl_neon.jobs import Invocation, even_ranges
+from neurun.plugin import Array, derive, sizes
+from neurun_acl_neon.jobs import Invocation, Items, even_ranges, when
 from neurun_acl_neon.kernels.gemm import Gemm, Patch
+from neurun_acl_neon.lowering.epilogues import Walk
 from neurun_acl_neon.lowering.maps import formula_cycles
-from neurun_acl_neon.lowering.tails import Walk
-from neurun_acl_neon.lowering.tiling import Problem, choose_tiling, pack_blocks
+from neurun_acl_neon.lowering.tiling import MANY_PIXELS, MOST_PIXELS_APART, Problem, choose_tiling, pack_blocks
 from neurun_acl_neon.targets import Arithmetic, Target
 from neurun_acl_neon.views import Buffer, Ref, View
 
 _WEIGHTS_WORTH_FETCHING = 8192
+# Stands for any large count of channels. Most tiles divide it.
+_MANY_VECTORS = 24
 
 Arrange = Callable[[slice], tuple[Array, Array]]
 """From some channels to their weights, as [channels, stretches, length], and their bias."""
@@ -32,42 +33,52 @@ class Panel(NamedTuple):
     input_offset: int = 0  # bytes into each pixel, where the channels are one group of several
 
     def part(self, start: int, stop: int) -> Panel:
-        buffer, offset, _, high = self.weights
+        buffer, offset, _, high, *_ = self.weights
         size = (high - offset) // self.blocks
         weights = Ref(buffer, offset + start * size, offset + start * size, offset + stop * size)
         return Panel(self.channel + start * self.width, self.width, stop - start, weights, self.input_offset)
 
 
 class Multiplier:
-    """`channels` outputs for each pixel of a walk; `pixels` is the usual number in one call."""
+    """`channels` outputs for each pixel of a walk; `pixels` is the usual number in one call. Both may be free."""
 
     def __init__(
-        self, target: Target, arithmetic: Arithmetic, patch: Patch, walk: Walk, pixels: int, channels: int,
+        self, target: Target, arithmetic: Arithmetic, patch: Patch, walk: Walk, *, pixels: int, channels: int,
         weight_stride: int | None = None, input_sum_factor: int = 0,
     ) -> None:  # fmt: skip
-        # With one or two pixels, fetching its own weights is all that a product has time for.
-        fetches_ahead = pixels > 2 and channels * patch.rows * patch.runs * patch.length >= _WEIGHTS_WORTH_FETCHING
-        self._options = weight_stride, input_sum_factor, fetches_ahead and weight_stride is None
-        self._patch, self.walk = patch, walk
-        tail_cycles = formula_cycles(walk.tail.formula) + 0.5
+        self._patch, self.walk, self.channels = patch, walk, channels
+        self._weight_stride, self._input_sum_factor = weight_stride, input_sum_factor
         self._problem = Problem(
-            target,
-            arithmetic,
-            pixels,
-            channels,
-            patch.rows * patch.runs,
-            patch.length,
-            tail_cycles,
-            walk.tail.is_flat and channels == walk.tail.channels,
+            target=target,
+            arithmetic=arithmetic,
+            pixels=pixels if sizes.is_fixed(pixels) else MANY_PIXELS,
+            channels=channels if sizes.is_fixed(channels) else _MANY_VECTORS * target.lanes,
+            stretches=patch.rows * patch.runs,
+            length=sizes.estimate(patch.length),
+            tail_cycles=formula_cycles(walk.tail.formula) + 0.5,
+            may_flatten=sizes.is_fixed(channels) and walk.tail.is_flat and channels == walk.tail.channels,
         )
+        if not sizes.is_fixed(patch.pixel_stride):
+            self._problem = self._problem._replace(pixel_limit=MOST_PIXELS_APART)
         self._tiling = choose_tiling(self._problem, may_fold=weight_stride is None)
         self._kernels: dict[tuple[int, int], Gemm] = {}
-        self.channels, self.cycles_per_pixel = channels, self._tiling.cycles
+        self.cycles_per_pixel = self._tiling.cycles * sizes.estimate(channels) / self._problem.channels
+        # With one or two pixels, fetching its own weights is all that a product has time for.
+        weights = self._problem.channels * self._problem.stretches * self._problem.length
+        self._prefetches = weight_stride is None and self._problem.pixels > 2 and weights >= _WEIGHTS_WORTH_FETCHING
 
     def _spans(self) -> list[tuple[int, int, int]]:
-        width = self._tiling.channels
-        blocks, rest = divmod(self._problem.channels, width)
-        return [(0, width, blocks), (blocks * width, rest, 1)] if rest else [(0, width, blocks)]
+        """The first channel, the width and the count of each kind of block. A free count may be 0."""
+        width, lanes = self._tiling.channels, self._problem.target.lanes
+        blocks, rest = divmod(self.channels, width)
+        if sizes.is_fixed(rest):
+            return [(0, width, blocks), (blocks * width, rest, 1)] if rest else [(0, width, blocks)]
+        vectors, last = rest // lanes, self.channels % lanes
+        return [
+            (0, width, blocks),
+            (blocks * width, lanes, vectors),
+            (self.channels - last, last, sizes.minimum(last, 1)),
+        ]
 
     def pack(self, key: Hashable, sources: Sequence[Array], arrange: Arrange, first: int = 0) -> list[Panel]:
         """The channels from `first` on. `key` and `sources` must decide what `arrange` gives."""
@@ -93,44 +104,57 @@ class Multiplier:
             for channel, width, blocks in self._spans()
         ]
 
-    def calls(self, panel: Panel, rows: Sequence[Ref], pixel: int, count: int) -> list[Invocation]:
+    def calls(self, panel: Panel, rows: Sequence[Ref], pixel: int, count: int) -> Items:
         """`rows` point at the inputs of the first of `count` pixels, which lie in one run of the walk."""
-        _, pixels, last = self._problem.cover(count, panel.width, self._tiling.fold)
-        calls = [self._call(panel, _moved(rows, panel.input_offset), pixel, pixels, count // pixels)]
-        if last:
-            shift = panel.input_offset + (count - last) * self._patch.pixel_stride
-            calls.append(self._call(panel, _moved(rows, shift), pixel + count - last, last, 1))
-        return calls
+        width = panel.width if sizes.is_fixed(panel.width) else self._problem.target.lanes
+
+        def call(first: int, pixels: int, tiles: int) -> Items:
+            moved = _moved(rows, panel.input_offset + first * self._patch.pixel_stride)
+            return when(tiles, lambda: [self._call(panel, moved, pixel + first, pixels, tiles)])
+
+        def cover() -> Items:
+            if sizes.is_fixed(count):
+                _, pixels, last = self._problem.cover(count, width, self._tiling.fold)
+                return [*call(0, pixels, count // pixels), *call(count - last, last, min(last, 1))]
+            # What whole tiles leave over is covered by tiles of 8, 4, 2 and 1 pixels, one of each at most.
+            pixels = self._problem.cover(MANY_PIXELS, width, self._tiling.fold)[1]
+            items, rest = call(0, pixels, count // pixels), count % pixels
+            for size in (size for size in (8, 4, 2, 1) if size < pixels):
+                items += call(count - rest, size, rest // size)
+                rest %= size
+            return items
+
+        return when(panel.blocks, cover)
 
     def _call(self, panel: Panel, rows: Sequence[Ref], pixel: int, pixels: int, tiles: int) -> Invocation:
         kernel = self._kernels.get((pixels, panel.width))
         if kernel is None:
-            _, flat = self._problem.ending(pixels, panel.width, self._tiling.fold)
             kernel = self._kernels[pixels, panel.width] = Gemm(
-                self._problem.arithmetic,
-                self._patch,
-                pixels,
-                panel.width,
-                self.walk.tail,
-                self._tiling.fold,
-                flat,
-                *self._options,
+                arithmetic=self._problem.arithmetic,
+                patch=self._patch,
+                pixels=pixels,
+                channels=panel.width,
+                tail=self.walk.tail,
+                fold=self._tiling.fold,
+                flat=sizes.is_fixed(panel.width) and self._problem.ending(pixels, panel.width, self._tiling.fold)[1],
+                weight_stride=self._weight_stride,
+                input_sum_factor=self._input_sum_factor,
+                fetches_ahead=self._prefetches and pixels > 2,
             )
         arrays = self.walk.refs(pixel, pixels * tiles, panel.channel)
         words: tuple[Ref | int, ...] = (tiles, panel.blocks, panel.weights, *rows, *arrays)
         if not kernel.fetches_ahead:
             return Invocation(kernel, words)
         steps = tiles * panel.blocks * self._problem.steps(self._tiling.fold)
-        return Invocation(kernel, (*words, panel.weights, 0), (panel.weights, steps))
+        return Invocation(kernel, (*words, panel.weights, 0), (2, steps))
+
+    def cache_sized(self, panels: Sequence[Panel]) -> list[Panel]:
+        limit = self._problem.target.panel_bytes
+        return [p.part(*span) for p in panels for span in even_ranges(p.blocks, -(-p.weights.buffer.size // limit))]
 
 
 def _moved(rows: Sequence[Ref], shift: int) -> Sequence[Ref]:
     return [row.moved(shift) for row in rows] if shift else rows
-
-
-def cache_sized(panels: Sequence[Panel]) -> list[Panel]:
-    limit = caches.level_two_bytes() // 3
-    return [p.part(*span) for p in panels for span in even_ranges(p.blocks, -(-p.weights.buffer.size // limit))]
 
 
 def some_blocks(panels: Sequence[Panel], start: int, stop: int) -> list[Panel]:

@@ -6,13 +6,13 @@ import math
 
 from neurun import ops
 from neurun.formulas.expression import Expr, Formula, operand, select
-from neurun.plugin import Declined, Group, Node
+from neurun.plugin import Declined, Group, Node, sizes
 from neurun_acl_neon.codegen.builder import size_of
-from neurun_acl_neon.jobs import Invocation, Job, one_by_one
+from neurun_acl_neon.jobs import Invocation, Items, Job, cycles_for, one_by_one
 from neurun_acl_neon.kernels.sampling import IndexedCopy, Selection, Suppression
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.targets import Target
-from neurun_acl_neon.views import FAULT_RECORD, Ref, View
+from neurun_acl_neon.views import CONTROL, Ref, View
 
 # TopK passes over a row once for each element it takes; beyond this, sorting is quicker.
 _MOST_SELECTED = 256
@@ -30,14 +30,14 @@ def _add_copies(
 ) -> None:
     indices = lowering.dense(indices)
     lowering.checked.append(node)
-    fault = Ref(FAULT_RECORD, 0, 0, 0), len(lowering.checked)
+    fault = Ref.whole(CONTROL), len(lowering.checked)
 
     def call(unit: int) -> Invocation:
-        shares = (view.ref(unit * view.size * size_of(view.kind) // batch, ()) for view in (packed, indexed, indices))
+        shares = (view.ref(unit * (view.size * size_of(view.kind) // batch), ()) for view in (packed, indexed, indices))
         return Invocation(kernel, (outer, *shares, *fault))
 
     source, written = (packed, indexed) if kernel.scatter else (indexed, packed)
-    cycles = batch * outer * kernel.picks * (3 + kernel.size / 32)
+    cycles = batch * outer * kernel.picks * (3 + kernel.size // 32)
     reads = [source.buffer, indices.buffer]
     lowering.add(Job(batch, one_by_one(call), reads, [written.buffer], cycles))
 
@@ -46,7 +46,9 @@ def _add_copies(
 def gather(op: ops.Gather | ops.GatherND, node: Node, target: Target) -> Lower:
     def lower(lowering: Lowering, group: Group) -> None:
         source, indices = node.inputs
-        first, count, shared = (op.axis, 1, op.batch_dims) if isinstance(op, ops.Gather) else (0, indices.shape[-1], 0)
+        first, count, shared = (
+            (op.axis, 1, op.batch_dims) if isinstance(op, ops.Gather) else (0, int(indices.shape[-1]), 0)
+        )
         x, batch = lowering.dense(lowering.view(source)), math.prod(source.shape[:shared])
         size = math.prod(source.shape[first + count :]) * size_of(x.kind)
         picks = indices.type.size // (batch * count)
@@ -66,20 +68,33 @@ def gather(op: ops.Gather | ops.GatherND, node: Node, target: Target) -> Lower:
 
 
 @stages.register
-def scatter(op: ops.ScatterND, node: Node, target: Target) -> Lower | Declined:
+def scatter(op: ops.ScatterND | ops.UpdateSlice, node: Node, target: Target) -> Lower | Declined:
+    """An UpdateSlice has become a ScatterND by the time it is lowered."""
+
     def lower(lowering: Lowering, group: Group) -> None:
+        assert isinstance(op, ops.ScatterND)
         source, indices, updates = node.inputs
-        result, count = lowering.output(node.outputs[0], dense=True), indices.shape[-1]
+        result, count = lowering.output(node.outputs[0], dense=True), int(indices.shape[-1])
         lowering.copy_into(result, lowering.view(source))
         size = math.prod(source.shape[count:]) * size_of(result.kind)
+        primitive = {"add": "max", "mul": "min"}.get(op.combine, op.combine) if source.dtype == bool else op.combine
         kernel = IndexedCopy(
-            f"i{indices.dtype.itemsize}", source.shape[:count], op.wrap, indices.type.size // count, size, True
+            index_kind=f"i{indices.dtype.itemsize}",
+            extents=source.shape[:count],
+            wrap=op.wrap,
+            picks=indices.type.size // count,
+            size=size,
+            scatter=True,
+            combine=None if op.combine == "replace" else (primitive, result.kind),
         )
         _add_copies(
             lowering, node, kernel, lowering.dense(lowering.view(updates)), result, lowering.view(indices), 1, 1
         )
 
-    return lower if op.combine == "replace" else Declined(f"a scatter that combines by {op.combine} is not implemented")
+    rounds_each_step = (
+        isinstance(op, ops.ScatterND) and op.combine in ("add", "mul") and node.inputs[0].dtype == "float16"
+    )
+    return Declined("sums and products in float16 are not implemented", "use float32") if rounds_each_step else lower
 
 
 @stages.register
@@ -93,10 +108,10 @@ def suppress(op: ops.NonMaxSuppression, node: Node, target: Target) -> Lower | D
         kernel = Suppression(length, op.limit, op.score_threshold, op.suppresses())
 
         def call(row: int) -> Invocation:
-            shares = (view.ref(4 * row * view.size // rows, ()) for view in (positions, counts, scores, left))
+            shares = (view.ref(4 * row * (view.size // rows), ()) for view in (positions, counts, scores, left))
             return Invocation(kernel, (*shares, boxes.ref()))
 
-        cycles = scores.size / target.lanes * 16 * min(op.limit, 10)
+        cycles = cycles_for(scores.size, 16 * min(sizes.estimate(op.limit), 10) / target.lanes)
         reads, writes = [boxes.buffer, scores.buffer], [positions.buffer, counts.buffer, left.buffer]
         lowering.add(Job(rows, one_by_one(call), reads, writes, cycles))
 
@@ -120,11 +135,11 @@ def top_k(op: ops.TopK, node: Node, target: Target) -> Lower | Declined:
         rows = x.size // length
         lowering.map(Formula.of(_rank(operand(0, x.kind))), ranks, [x])
 
-        def calls(start: int, stop: int) -> list[Invocation]:
+        def calls(start: int, stop: int) -> Items:
             shares = ranks.ref(8 * start * length, ()), positions.ref(4 * start * op.k, ())
             return [Invocation(Selection(length, op.k), (stop - start, *shares))]
 
-        lowering.add(Job(rows, calls, [ranks.buffer], [ranks.buffer, positions.buffer], x.size * op.k / 2))
+        lowering.add(Job(rows, calls, [ranks.buffer], [ranks.buffer, positions.buffer], x.size * op.k // 2))
         kernel = IndexedCopy("i4", (length,), False, op.k, size_of(x.kind))
         _add_copies(lowering, node, kernel, values, x, positions, rows, 1)
 

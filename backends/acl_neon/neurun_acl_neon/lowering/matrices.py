@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from neurun import ops
-from neurun.plugin import Array, Declined, Group, Node
+from neurun.plugin import Array, Declined, Group, Node, sizes
 from neurun_acl_neon.codegen.builder import size_of
-from neurun_acl_neon.jobs import Invocation, Job, Split
+from neurun_acl_neon.jobs import Items, Job, Split, cycles_for, each
 from neurun_acl_neon.kernels.gemm import Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
+from neurun_acl_neon.lowering.epilogues import Ending, Finish, Walk
 from neurun_acl_neon.lowering.factors import Filters, Staged, refusal, staged_product
-from neurun_acl_neon.lowering.gemms import Multiplier, Panel, cache_sized, panel_buffers, some_blocks
+from neurun_acl_neon.lowering.gemms import Multiplier, Panel, panel_buffers, some_blocks
 from neurun_acl_neon.lowering.sparse import sparse_job
-from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
 from neurun_acl_neon.lowering.tiling import MANY_PIXELS
 from neurun_acl_neon.targets import FLOAT, Arithmetic, Target
 from neurun_acl_neon.views import View, grain
@@ -24,13 +24,17 @@ from neurun_acl_neon.views import View, grain
 def matrix_product(op: ops.FullyConnected | ops.MatMul, node: Node, target: Target) -> Lower | Declined:
     quantization = node.inputs[1].quantization
     packed = isinstance(op, ops.FullyConnected) and all(value.data is not None for value in node.inputs[1:])
-    if quantization and len(set(quantization.zero_points)) > 1 and not packed:
+    if isinstance(op, ops.MatMul) and quantization and len(set(quantization.zero_points)) > 1:
         return Declined("a factor that is not packed must have one zero point")
-    return refusal(node, needs_constants=False) or (lower_packed if packed else lower_unpacked)
+    return refusal(node) or (lower_packed if packed else lower_unpacked)
 
 
 def forward_rows(lowering: Lowering, view: View) -> View:
-    return lowering.copy(view) if min(view.strides) < 0 else lowering.contiguous_channels(view)
+    return (
+        lowering.copy(view)
+        if any(sizes.example(stride) < 0 for stride in view.strides)
+        else lowering.contiguous_channels(view)
+    )
 
 
 def readable_inputs(lowering: Lowering, view: View, arithmetic: Arithmetic, depth: int) -> View:
@@ -48,19 +52,20 @@ def lower_packed(lowering: Lowering, group: Group) -> None:
     op, source, filters = staged_product(group)
     zero_point = source.element.zero_point
     shift = shifted_weights(filters, op.arithmetic)
-    x = readable_inputs(lowering, lowering.view(source), op.arithmetic, source.shape[-1])
+    channels, depth = len(filters.bias), filters.sources[0].size // len(filters.bias)
+    x = readable_inputs(lowering, lowering.view(source), op.arithmetic, depth)
     finish = Finish(lowering, group, op.arithmetic.total)
     ending = finish.ending(op.finish(finish))
 
     def arrange(channels: slice) -> tuple[Array, Array]:
-        centered = filters.centered[channels].reshape(-1, 1, x.shape[-1])
+        centered = filters.centered[channels].reshape(-1, 1, depth)
         return filters.arranged(centered, channels, zero_point, shift)
 
-    multiplier = flat_multiplier(lowering.target, op.arithmetic, x, ending, x.shape[-1], ending.shape[-1], -shift)
+    multiplier = flat_multiplier(lowering.target, op.arithmetic, x, ending, depth, channels, -shift)
     if op.arithmetic == FLOAT and (job := sparse_job(lowering.target, x, filters, ending, multiplier.cycles_per_pixel)):
         lowering.add(job)
         return
-    panels = cache_sized(multiplier.pack((filters.element, zero_point), filters.sources, arrange))
+    panels = multiplier.cache_sized(multiplier.pack((filters.element, zero_point), filters.sources, arrange))
     lowering.add(flat_job(multiplier, x, ending, panels))
 
 
@@ -76,26 +81,25 @@ def flat_multiplier(
     walk = Walk(ending, [x])
     # One tiling for all but the smallest counts lets plans of any length or batch share the packed weights.
     run = walk.grid.extents[-1]
-    pixels = run if run < 6 else MANY_PIXELS
+    pixels = run if sizes.is_fixed(run) and run < 6 else MANY_PIXELS
     patch = Patch(1, 1, 0, depth, walk.grid.steps[-1])
-    return Multiplier(target, arithmetic, patch, walk, pixels, channels, input_sum_factor=input_sum_factor)
+    return Multiplier(
+        target, arithmetic, patch, walk, pixels=pixels, channels=channels, input_sum_factor=input_sum_factor
+    )
 
 
 def flat_job(multiplier: Multiplier, x: View, ending: Ending, panels: Sequence[Panel]) -> Job:
     grid = multiplier.walk.grid
     strides = (grid.steps[-1], size_of(x.kind))
 
-    def calls(chosen: Sequence[Panel], start: int, stop: int) -> list[Invocation]:
-        runs = [
-            (at, count, x.ref(grid.offsets(at)[-1], (count, x.shape[-1]), strides))
-            for at, count in grid.runs(start, stop)
-        ]
-        return [
-            call for panel in chosen for at, count, row in runs for call in multiplier.calls(panel, [row], at, count)
-        ]
+    def run(panel: Panel, at: int, count: int) -> Items:
+        return multiplier.calls(panel, [x.ref(grid.offsets(at)[-1], (count, x.shape[-1]), strides)], at, count)
+
+    def calls(chosen: Sequence[Panel], start: int, stop: int) -> Items:
+        return [item for panel in chosen for item in grid.runs(start, stop, partial(run, panel))]
 
     split = Split(sum(panel.blocks for panel in panels), lambda *span: calls(some_blocks(panels, *span), 0, grid.size))
-    cycles = grid.size * multiplier.cycles_per_pixel
+    cycles = cycles_for(grid.size, multiplier.cycles_per_pixel)
     reads = [x.buffer, *panel_buffers(panels), *ending.reads]
     return Job(
         grid.size, partial(calls, panels), reads, ending.writes, cycles, grain(ending.shape), split, by_pixel=True
@@ -119,20 +123,21 @@ def lower_unpacked(lowering: Lowering, group: Group) -> None:
     # With one row to each matrix, a run would step through the matrices.
     longest = 1 if grid.steps[-2] else grid.extents[-1]
     patch = Patch(1, 1, 0, depth, grid.steps[-1])
+    pixels = min(longest, MANY_PIXELS) if sizes.is_fixed(longest) else longest
     multiplier = Multiplier(
-        lowering.target, op.arithmetic, patch, walk, min(longest, MANY_PIXELS), channels, b.strides[-2]
+        lowering.target, op.arithmetic, patch, walk, pixels=pixels, channels=channels, weight_stride=b.strides[-2]
     )
     b = b._replace(strides=(*b.strides[:-1], size_of(b.kind)))
 
-    def calls(start: int, stop: int) -> list[Invocation]:
-        result = []
-        for at, count in grid.runs(start, stop) if longest > 1 else ((at, 1) for at in range(start, stop)):
-            *_, matrix, offset = grid.offsets(at)
-            row = a.ref(offset, (count, depth), (grid.steps[-1], size_of(a.kind)))
-            for panel in multiplier.unpacked(b, matrix):
-                result += multiplier.calls(panel, [row], at, count)
-        return result
+    def run(at: int, count: int) -> Items:
+        *_, matrix, offset = grid.offsets(at)
+        row = a.ref(offset, (count, depth), (grid.steps[-1], size_of(a.kind)))
+        return [item for panel in multiplier.unpacked(b, matrix) for item in multiplier.calls(panel, [row], at, count)]
+
+    def calls(start: int, stop: int) -> Items:
+        return each(start, stop, partial(run, count=1)) if longest == 1 else grid.runs(start, stop, run)
 
     reads = [a.buffer, b.buffer, *ending.reads]
-    cycles = grid.size * multiplier.cycles_per_pixel
+    typical = sizes.estimate(channels) * sizes.estimate(depth)
+    cycles = cycles_for(grid.size * channels * depth, multiplier.cycles_per_pixel / typical)
     lowering.add(Job(grid.size, calls, reads, ending.writes, cycles, grain(ending.shape), by_pixel=True))

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from neurun import ops
-from neurun.plugin import Declined, Group, Node, Value
+from neurun.plugin import Declined, Group, Node, SizeTensor, Value
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages, stored_kind
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import View, dense_strides
@@ -81,5 +81,14 @@ def concatenate(op: ops.Concat | ops.Pad, node: Node, target: Target) -> Lower:
         whole = lowering.views[node.outputs[0]] = lowering.destinations[node.outputs[0]]
         for value, place in concatenated_parts(op, node, whole):
             lowering.copy_into(place, lowering.view(value))
+
+    return lower
+
+
+@stages.register
+def size_tensor(op: SizeTensor, node: Node, target: Target) -> Lower:
+    def lower(lowering: Lowering, group: Group) -> None:
+        (result,) = node.outputs
+        lowering.views[result] = lowering.sizes(op.sizes, result.shape, stored_kind(result))
 
     return lower

@@ -6,13 +6,12 @@ import math
 from collections.abc import Sequence
 
 from neurun import ops
-from neurun.plugin import Declined, Graph, Group, Node, group_nodes
+from neurun.plugin import Declined, Graph, Group, Node, Value, group_nodes, sizes
 from neurun_acl_neon.codegen.simplify import simplified
 from neurun_acl_neon.lowering import stages
 from neurun_acl_neon.lowering.context import Lower, Lowering, stored_kind
 from neurun_acl_neon.lowering.factors import Staged
 from neurun_acl_neon.lowering.movement import concatenated_parts, lower_elementwise, same_bytes
-from neurun_acl_neon.preparing import prepare
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Buffer, View
 
@@ -21,7 +20,7 @@ _MOST_TAIL_TERMS = 64
 _MOST_TABLE_WORDS = 1 << 21
 
 
-def claim(node: Node, target: Target) -> Lower | Declined:
+def refusal(node: Node, target: Target) -> Declined | None:
     for value in (*node.inputs, *node.outputs):
         if value.dtype.kind == "c" and not isinstance(node.op, ops.Reinterpret | ops.Reshape):
             return Declined("complex numbers are not implemented")
@@ -31,8 +30,8 @@ def claim(node: Node, target: Target) -> Lower | Declined:
             return Declined("a tensor is empty")
     if _table_words(node) > _MOST_TABLE_WORDS:
         return Declined("it has too many rows to list ahead of the run", remedy="use a smaller batch")
-    lower: Lower | Declined = stages(node, target)
-    return lower
+    lower = stages(node, target)
+    return lower if isinstance(lower, Declined) else None
 
 
 def _table_words(node: Node) -> int:
@@ -47,26 +46,36 @@ def _table_words(node: Node) -> int:
     return rows if isinstance(op, ops.MatMul | ops.Resize) else 0
 
 
-def lower_partition(partition: Graph, target: Target) -> Lowering:
-    graph = prepare(partition, target)
-    groups = group_nodes(graph, lambda group: _fits_one_kernel(group, target))
-    lowering = Lowering(target)
+def lower_partition(graph: Graph, target: Target) -> Lowering:
+    """`graph` has been prepared."""
+    lowering = Lowering(target, _lower_graph)
     edges = [
-        View.over(Buffer(value.type.nbytes, boundary=index), value.shape, stored_kind(value))
+        View.over(Buffer(value.type.nbytes, array=index), value.shape, stored_kind(value))
         for index, value in enumerate((*graph.inputs, *graph.outputs))
     ]
-    lowering.views.update(zip(graph.inputs, edges, strict=False))
-    results = list(zip(graph.outputs, edges[len(graph.inputs) :], strict=True))
-    lowering.destinations.update(results)
-    _choose_destinations(lowering, groups)
+    lowering.lower_graph(graph, edges[: len(graph.inputs)], edges[len(graph.inputs) :])
+    lowering.jobs[:0] = lowering.first_jobs
+    return lowering
+
+
+def _lower_graph(lowering: Lowering, graph: Graph, inputs: Sequence[View], places: Sequence[View | None]) -> list[View]:
+    target, outer_names = lowering.target, lowering.names
+    groups = group_nodes(graph, lambda group: _fits_one_kernel(group, target))
+    lowering.views.update(zip(graph.inputs, inputs, strict=True))
+    results = list(zip(graph.outputs, places, strict=True))
+    lowering.destinations.update((value, place) for value, place in results if place)
+    _choose_destinations(lowering, graph, groups)
     for group in groups:
-        lowering.names = tuple(dict.fromkeys(node.call.name or node.name for node in group.nodes))
+        # The time of a region's nodes counts as that of the region.
+        lowering.names = outer_names or tuple(dict.fromkeys(node.call.name or node.name for node in group.nodes))
         if any(value.type.size for value in group.outputs):
             _lowerer(group, target)(lowering, group)
+        else:
+            lowering.views.update((value, View.allocate(value.shape, stored_kind(value))) for value in group.outputs)
     for value, place in results:
-        if place.size:
+        if place and place.size:
             lowering.copy_into(place, lowering.view(value))
-    return lowering
+    return [place or lowering.view(value) for value, place in results]
 
 
 def _lowerer(group: Group, target: Target) -> Lower:
@@ -88,14 +97,17 @@ def _fits_one_kernel(group: Group, target: Target) -> bool:
     terms = sum(term.primitive != "const" for term in simplified(group.formula).terms)
     shape = group.outputs[0].shape
     # Most tails work on one pixel's channels at a time, which wastes most of a vector if they are few.
-    narrow = 2 * (shape[-1] if shape else 1) <= target.lanes and group.outputs[0].type.size > target.lanes
+    channels, size = map(sizes.estimate, (shape[-1] if shape else 1, group.outputs[0].type.size))
+    narrow = 2 * channels <= target.lanes and size > target.lanes
     packs_pixels = isinstance(group.head.op, Staged) and not isinstance(group.head.op.product, ops.TransposeConv)
     return terms <= (4 if narrow and not packs_pixels else _MOST_TAIL_TERMS)
 
 
-def _choose_destinations(lowering: Lowering, groups: Sequence[Group]) -> None:
-    """Backwards, so that what is concatenated or returned is computed in place."""
+def _choose_destinations(lowering: Lowering, graph: Graph, groups: Sequence[Group]) -> None:
+    """Backwards, so that what is concatenated, scattered into or returned is computed in place."""
     destinations = lowering.destinations
+    # Values whose place a scatter will change. Nothing else may read them there.
+    scattered: set[Value] = set()
     for group in reversed(groups):
         node, result = group.head, group.outputs[0]
         if node is None or not result.type.size:
@@ -105,8 +117,16 @@ def _choose_destinations(lowering: Lowering, groups: Sequence[Group]) -> None:
             if whole is None or not whole.has_contiguous_channels:
                 whole = destinations[result] = View.allocate(result.shape, stored_kind(result))
             for value, place in concatenated_parts(node.op, node, whole):
-                destinations.setdefault(value, place)
+                if result not in scattered or graph.read_counts[value] == 1:
+                    destinations.setdefault(value, place)
+                    scattered.update([value] if result in scattered else [])
+        elif isinstance(node.op, ops.ScatterND) and graph.read_counts[node.inputs[0]] == 1:
+            if result not in destinations or not destinations[result].is_dense:
+                destinations[result] = View.allocate(result.shape, stored_kind(result))
+            destinations.setdefault(node.inputs[0], destinations[result])
+            scattered.add(node.inputs[0])
         elif isinstance(node.op, ops.Reshape | ops.Reinterpret) and result in destinations:
             same = same_bytes(destinations[result], node.inputs[0])
-            if same is not None:
+            if same is not None and (result not in scattered or graph.read_counts[node.inputs[0]] == 1):
+                scattered.update([node.inputs[0]] if result in scattered else [])
                 destinations.setdefault(node.inputs[0], same)

@@ -2,38 +2,39 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from neurun.plugin import Array, derive
-from neurun_acl_neon.jobs import Invocation, Job
+from neurun.plugin import Array, derive, sizes
+from neurun_acl_neon.jobs import Invocation, Items, Job, cycles_for, when
 from neurun_acl_neon.kernels.sparse import TEAM, SparseProduct
+from neurun_acl_neon.lowering.epilogues import Ending, Walk
 from neurun_acl_neon.lowering.factors import Filters
 from neurun_acl_neon.lowering.maps import formula_cycles
-from neurun_acl_neon.lowering.tails import Ending, Walk
 from neurun_acl_neon.targets import Target
-from neurun_acl_neon.views import View, grain
+from neurun_acl_neon.views import Ref, View, grain
 
 # For a vector of pixels.
 _CYCLES_PER_WEIGHT = 0.75
 _CYCLES_PER_TRANSPOSED_CHANNEL = 2.5
 _SAMPLED_CHANNELS = 64
-# The transposed inputs lie on the stack, and should stay in the first-level cache.
+# The transposed inputs should stay in the first-level cache.
 _INPUT_BYTES = 32 << 10
 _MOST_DEPTH = 1024
 
 
 def sparse_job(target: Target, x: View, filters: Filters, ending: Ending, dense_cycles: float) -> Job | None:
     """None where the dense product, at `dense_cycles` for each pixel, is quicker."""
-    lanes, depth, channels = target.lanes, x.shape[-1], ending.shape[-1]
+    lanes, channels = target.lanes, len(filters.bias)
+    depth = filters.sources[0].size // channels
     if min(depth, channels) < lanes or depth > _MOST_DEPTH:
         return None
     weights, walk = filters.centered.reshape(channels, depth), Walk(ending, [x])
     sample, grid = weights[:: -(-channels // _SAMPLED_CHANNELS)], walk.grid
     kept = weights.size * np.count_nonzero(sample) / sample.size
     per_vector = kept * _CYCLES_PER_WEIGHT + (depth + channels) * _CYCLES_PER_TRANSPOSED_CHANNEL
-    run = grid.extents[-1]
+    run = sizes.estimate(grid.extents[-1])
     cycles = -(-run // lanes) * per_vector / run + channels / lanes * formula_cycles(ending.formula)
     if cycles > 0.85 * dense_cycles:
         return None
@@ -41,20 +42,37 @@ def sparse_job(target: Target, x: View, filters: Filters, ending: Ending, dense_
     vectors = max(2, min(_INPUT_BYTES // (depth * target.vector_bytes), (target.registers - 4) // TEAM, 4))
     kernel = cache(lambda pixels: SparseProduct(pixels, depth, grid.steps[-1], walk.tail))
 
-    def call(at: int, pixels: int, tiles: int) -> Invocation:
-        inputs = x.ref(grid.offsets(at)[-1], (pixels * tiles, depth), (grid.steps[-1], 4))
-        return Invocation(kernel(pixels), (tiles, packed.ref(), inputs, *walk.refs(at, pixels * tiles)))
+    scratch = Ref.scratch(vectors * depth * target.vector_bytes)
 
-    def calls(start: int, stop: int) -> list[Invocation]:
-        result = []
-        for at, count in grid.runs(start, stop):
-            tiles, rest = divmod(count, vectors * lanes)
-            result += [call(at, vectors * lanes, tiles)] if tiles else []
-            result += [call(at + count - rest, rest, 1)] if rest else []
-        return result
+    def call(at: int, pixels: int, tiles: int) -> Items:
+        inputs = x.ref(grid.offsets(at)[-1], (pixels * tiles, depth), (grid.steps[-1], 4))
+        words: tuple[Ref | int, ...] = tiles, packed.ref(), inputs, scratch, *walk.refs(at, pixels * tiles)
+        return when(tiles, lambda: [Invocation(kernel(pixels), words)])
+
+    def cover(at: int, count: int) -> Items:
+        tiles, rest = divmod(count, vectors * lanes)
+        items = call(at, vectors * lanes, tiles)
+        if sizes.is_fixed(rest):
+            return [*items, *call(at + count - rest, rest, min(rest, 1))]
+        # A last vector of pixels overlaps the one before, if there are that many.
+        left, overlaps = count % lanes, sizes.within(lanes - 1, count)
+        items += call(at + count - rest, lanes, rest // lanes)
+        return [
+            *items,
+            *call(at + count - lanes, lanes, sizes.minimum(left, 1) * overlaps),
+            *call(at, 1, left * (1 - overlaps)),
+        ]
 
     reads = [x.buffer, packed.buffer, *ending.reads]
-    return Job(grid.size, calls, reads, ending.writes, grid.size * cycles, grain(ending.shape), by_pixel=True)
+    return Job(
+        grid.size,
+        partial(grid.runs, body=cover),
+        reads,
+        ending.writes,
+        cycles_for(grid.size, cycles),
+        grain(ending.shape),
+        by_pixel=True,
+    )
 
 
 def _pack(weights: Array, bias: Array, lanes: int) -> Array:

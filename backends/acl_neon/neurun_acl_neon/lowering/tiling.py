@@ -13,6 +13,8 @@ from neurun_acl_neon.kernels.gemm import steps_per_load
 from neurun_acl_neon.targets import Arithmetic, Target
 
 _MOST_PIXELS = 16
+# Where the distance between pixels is free, each one's address takes a register.
+MOST_PIXELS_APART = 8
 # Stands for any large count. Most tiles divide it.
 MANY_PIXELS = 3360
 
@@ -28,6 +30,7 @@ class Problem(NamedTuple):
     length: int
     tail_cycles: float
     may_flatten: bool
+    pixel_limit: int = _MOST_PIXELS
 
     def vectors(self, channels: int, fold: int) -> int:
         return -(-channels * fold // self.target.lanes)
@@ -40,10 +43,10 @@ class Problem(NamedTuple):
         registers = target.registers * 4 // size_of(self.arithmetic.total)
         if steps_per_load(target, self.arithmetic, fold) > 1:
             # A register for each pixel's factors, and room for LLVM to load the next step's weights early.
-            return min((registers - 2 * vectors + 1) // (vectors + 1), _MOST_PIXELS) if vectors <= 4 else 0
+            return min((registers - 2 * vectors + 1) // (vectors + 1), self.pixel_limit) if vectors <= 4 else 0
         # One register for the pixel's factor, and one for a product where adding it is a second instruction.
         spare = 1 if self.arithmetic.total[0] == "f" or (target.byte_dot and self.arithmetic.depth > 1) else 2
-        return min(max((registers - vectors - spare) // vectors, int(vectors + 2 <= registers)), _MOST_PIXELS)
+        return min(max((registers - vectors - spare) // vectors, int(vectors + 2 <= registers)), self.pixel_limit)
 
     def ending(self, pixels: int, channels: int, fold: int) -> tuple[float, bool]:
         """The cycles from a tile's totals to memory, and whether they are fewest when flat."""

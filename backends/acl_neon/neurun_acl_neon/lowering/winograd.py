@@ -5,27 +5,28 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from neurun import ops
 from neurun.formulas.expression import Formula, operand
 from neurun.formulas.winograd import Transform, matrices
-from neurun.plugin import Array, Group, TensorType
-from neurun_acl_neon import caches
+from neurun.plugin import Array, Group, TensorType, sizes
 from neurun_acl_neon.codegen.builder import size_of
-from neurun_acl_neon.jobs import Invocation, Job, Split, one_by_one
-from neurun_acl_neon.kernels.gemm import Repeated
+from neurun_acl_neon.jobs import Invocation, Items, Job, Split, When, cycles_for, one_by_one
 from neurun_acl_neon.kernels.winograd import CollectTiles, SpreadTiles
+from neurun_acl_neon.kernels.wrappers import Repeated
 from neurun_acl_neon.lowering.context import Lowering
+from neurun_acl_neon.lowering.epilogues import Ending, Finish, Walk
 from neurun_acl_neon.lowering.factors import Filters, Staged, largest_step, staged_product
 from neurun_acl_neon.lowering.gemms import panel_buffers
+from neurun_acl_neon.lowering.grid import image_and_row
+from neurun_acl_neon.lowering.margins import column_margins
 from neurun_acl_neon.lowering.matrices import flat_multiplier, forward_rows
-from neurun_acl_neon.lowering.tails import Ending, Finish, Walk
 from neurun_acl_neon.lowering.tiling import MANY_PIXELS, Problem, choose_tiling
 from neurun_acl_neon.targets import Arithmetic, Target
-from neurun_acl_neon.views import Ref, View, grain
+from neurun_acl_neon.views import Buffer, Ref, View
 
 Pair = tuple[int, int]
 
@@ -38,7 +39,9 @@ _WEIGHT_BYTES_PER_CYCLE = 16
 def choose_tile(target: Target, op: ops.Conv2D, arithmetic: Arithmetic, types: Sequence[TensorType]) -> Pair | None:
     """The outputs of one tile, or None where the direct convolution is quicker."""
     x, w, y = types
-    (batch, height, width, filters), (_, rows, taps, depth) = y.shape, w.shape
+    (batch, height, width, filters), (_, rows, taps, depth) = map(sizes.estimate, y.shape), w.shape
+    if not sizes.is_fixed(y.shape[0]):
+        batch = 1
     if depth < _LEAST_CHANNELS or depth != x.shape[3] or (*op.stride, *op.dilation) != (1, 1, 1, 1):
         return None
     # Bytes held in 16 bits have room for the sums and differences of a transform of size 4, which are exact.
@@ -70,82 +73,106 @@ def choose_tile(target: Target, op: ops.Conv2D, arithmetic: Arithmetic, types: S
 def lower_winograd(lowering: Lowering, group: Group) -> None:
     staged, source, filters = staged_product(group)
     assert isinstance(staged.product, ops.Conv2D)
-    tiling, arithmetic = _Tiling(staged), staged.arithmetic
-    spread = tiling.buffer(source.shape[3], arithmetic.activation)
+    x, arithmetic = forward_rows(lowering, lowering.view(source)), staged.arithmetic
+    padding, tile = staged.product.padding.value, staged.winograd_tile
+    is_padded = padding.top or padding.bottom or (tile and tile[0] > 1)
+    tiling = _Tiling(staged, lowering.target, x, lowering.padding_row(x, 0) if is_padded else None)
+    spread = tiling.buffer(tiling.depth, arithmetic.activation)
     products = tiling.buffer(len(filters.bias), arithmetic.total)
-    x = forward_rows(lowering, lowering.view(source))
-    lowering.add(tiling.spreading(x, staged.product.padding.value.top, spread, lowering.target))
+    lowering.add(tiling.spreading(spread))
     lowering.add(_products(lowering.target, arithmetic, tiling, filters, spread, products))
     finish = Finish(lowering, group, arithmetic.total)
     total = finish.total.apply("shr", tiling.doublings) if tiling.doublings else finish.total
     ending = finish.ending(staged.finish(finish, total + finish.constant(filters.bias.astype(arithmetic.total))))
-    lowering.add(tiling.collecting(products, ending, lowering.target))
+    lowering.add(tiling.collecting(products, ending, View.of(filters.sources[0])))
 
 
 class _Tiling:
     """The unit of work is a strip: part of a row of tiles, short enough to stay in cache between the steps."""
 
-    def __init__(self, staged: Staged) -> None:
-        (x, w, y), tile = staged.types, staged.winograd_tile
+    def __init__(self, staged: Staged, target: Target, x: View, outside: Buffer | None) -> None:
+        (source, w, y), tile = staged.types, staged.winograd_tile
         assert tile is not None
+        assert isinstance(staged.product, ops.Conv2D)
+        self._x, self._outside, self._lanes = x, outside, target.lanes
         self.down, self.across = map(Transform, tile, w.shape[1:3])
-        self.positions = self.down.size * self.across.size
+        self.positions, self._filters, self.depth = self.down.size * self.across.size, w.shape[0], w.shape[3]
         # Transformed weights have halves in them, so integers are doubled for each axis.
-        self.doublings = (self.down.size > 1) + (self.across.size > 1) if x.quantization else 0
-        self._batch, self._height, self._width, self._filters = y.shape
-        self._rows, in_row = -(-self._height // tile[0]), -(-self._width // tile[1])
-        weight_bytes = self.positions * self._filters * x.shape[3] * size_of(staged.arithmetic.weight)
-        strips = -(-in_row // (16 if weight_bytes < 0.6 * caches.level_two_bytes() else 64))
-        self._length = -(-in_row // strips)
-        self._strips = -(-in_row // self._length)
+        self.doublings = (self.down.size > 1) + (self.across.size > 1) if source.quantization else 0
+        self._batch, self._height, self._width, _ = y.shape
+        padding, margins = (
+            staged.product.padding.value,
+            column_margins(staged.product, w.shape[2], source.shape[2], self._width),
+        )
+        self._top, self._left = padding.top, margins[0] - padding.left
+        self._rows, in_row = sizes.ceil_div(self._height, tile[0]), sizes.ceil_div(self._width, tile[1])
+        weight_bytes = self.positions * self._filters * self.depth * size_of(staged.arithmetic.weight)
+        strips = sizes.ceil_div(in_row, 16 if weight_bytes < 0.6 * target.cache_bytes else 64)
+        self._length = sizes.ceil_div(in_row, strips)
+        self._strips = sizes.ceil_div(in_row, self._length)
         self._units = self._batch * self._rows * self._strips
+        self._flags = View.allocate((1, self._units, self._length, 1), "u1")
 
     def buffer(self, channels: int, kind: str) -> View:
         """An odd number of cache lines keeps the same position of neighbouring tiles out of one cache set."""
         line = 64 // size_of(kind)
-        return View.allocate((1, self._units, self._length, (-(-self.positions * channels // line) | 1) * line), kind)
+        view = View.allocate((1, self._units, self._length, (-(-self.positions * channels // line) | 1) * line), kind)
+        view.buffer.row = self._flags.buffer.row = self._length
+        return view
 
     def _place(self, unit: int) -> tuple[int, int, int, int]:
         """The image, and the first row, first column and number of columns that the strip gives."""
         rest, strip = divmod(unit, self._strips)
-        image, row = divmod(rest, self._rows)
+        image, row = image_and_row(rest, self._batch, self._rows)
         columns = self._length * self.across.outputs
-        return image, row * self.down.outputs, strip * columns, min(columns, self._width - strip * columns)
+        return image, row * self.down.outputs, strip * columns, sizes.minimum(columns, self._width - strip * columns)
 
-    def spreading(self, x: View, top: int, spread: View, target: Target) -> Job:
-        outside, pitch = x.outside_row(0), x.strides[2]
-        kernel = cache(
-            lambda count: SpreadTiles(self.down, self.across, x.kind, x.shape[3], spread.strides[2], count, pitch)
+    def _inputs(self, unit: int) -> list[Ref]:
+        image, row, column, columns = self._place(unit)
+        width = sizes.ceil_div(columns, self.across.outputs) * self.across.outputs + self.across.taps - 1
+        wanted = [row - self._top + tap for tap in range(self.down.size)]
+        return self._x.sliced(2, self._left + column, width).rows(image, wanted, self._outside)
+
+    def spreading(self, spread: View) -> Job:
+        x, flags = self._x, self._flags
+        kernel = SpreadTiles(self.down, self.across, x.kind, self.depth, spread.strides[2], x.strides[2])
+
+        def call(unit: int) -> Invocation:
+            tiles = sizes.ceil_div(self._place(unit)[3], self.across.outputs)
+            return Invocation(kernel, (tiles, spread.row(0, unit), flags.row(0, unit), *self._inputs(unit)))
+
+        cycles, writes = cycles_for(spread.size, _TRANSFORM_CYCLES / self._lanes), [spread.buffer, flags.buffer]
+        return Job(self._units, one_by_one(call), [x.buffer], writes, cycles, 1, reach=self.down.size)
+
+    def collecting(self, products: View, ending: Ending, weights: View) -> Job:
+        x, walk, is_float = self._x, Walk(ending), products.kind == "f4"
+        kernel = CollectTiles(
+            self.down,
+            self.across,
+            products.kind,
+            self._filters,
+            products.strides[2],
+            x.strides[2],
+            self.depth,
+            walk.tail,
         )
 
         def call(unit: int) -> Invocation:
             image, row, column, columns = self._place(unit)
-            wanted = range(row - top, row - top + self.down.size)
-            rows = [ref.moved(column * pitch) for ref in x.rows(image, wanted, outside)]
-            return Invocation(kernel(-(-columns // self.across.outputs)), (spread.row(0, unit), *rows))
-
-        cycles = spread.size / target.lanes * _TRANSFORM_CYCLES
-        return Job(self._units, one_by_one(call), [x.buffer], [spread.buffer], cycles, 1, reach=self.down.size)
-
-    def collecting(self, products: View, ending: Ending, target: Target) -> Job:
-        walk = Walk(ending)
-
-        @cache
-        def kernel(rows: int, columns: int) -> CollectTiles:
-            return CollectTiles(
-                self.down, self.across, products.kind, self._filters, products.strides[2], rows, columns, walk.tail
+            lines = [image * self._height + sizes.minimum(row + i, self._height - 1) for i in range(self.down.outputs)]
+            arrays = [ref for line in lines for ref in walk.refs(line * self._width + column, columns)]
+            # Integers are exact, so they are never computed directly.
+            direct = (
+                [self._flags.row(0, unit), weights.ref(), *self._inputs(unit)]
+                if is_float
+                else [0] * (2 + self.down.size)
             )
+            kept = sizes.minimum(self._height - row, self.down.outputs), columns
+            return Invocation(kernel, (*kept, products.row(0, unit), *direct, *arrays))
 
-        def call(unit: int) -> Invocation:
-            image, row, column, columns = self._place(unit)
-            rows = range(row, min(row + self.down.outputs, self._height))
-            arrays = [
-                ref for at in rows for ref in walk.refs((image * self._height + at) * self._width + column, columns)
-            ]
-            return Invocation(kernel(len(rows), columns), (products.row(0, unit), *arrays))
-
-        cycles = products.size / target.lanes * _TRANSFORM_CYCLES
-        return Job(self._units, one_by_one(call), [products.buffer, *ending.reads], ending.writes, cycles, 1)
+        reads = [products.buffer, *([self._flags.buffer, x.buffer] if is_float else []), *ending.reads]
+        cycles = cycles_for(products.size, _TRANSFORM_CYCLES / self._lanes)
+        return Job(self._units, one_by_one(call), reads, ending.writes, cycles, 1)
 
 
 def _products(
@@ -166,28 +193,34 @@ def _products(
     strides = depth * size_of(spread.kind), channels * size_of(products.kind)
     tiles = math.prod(spread.shape[:3])
 
-    def calls(first: int, last: int, start: int, stop: int) -> list[Invocation]:
+    def calls(first: int, last: int, start: int, stop: int) -> Items:
         row = spread.ref(start * spread.strides[2], (stop - start, spread.shape[3]), spread.strides[2:])
+        moves = [(panel, (panel.weights.high // positions, *strides)) for panel in panels]
         return [
-            _repeated(call, range(first, last), (panel.weights.high // positions, *strides))
-            for panel in panels
-            for call in multiplier.calls(panel, [row], start, stop - start)
+            item
+            for panel, move in moves
+            for item in _repeated(multiplier.calls(panel, [row], start, stop - start), range(first, last), move)
         ]
 
     split = Split(positions, lambda first, last: calls(first, last, 0, tiles))
-    cycles, reads = tiles * positions * multiplier.cycles_per_pixel, [spread.buffer, *panel_buffers(panels)]
-    return Job(tiles, partial(calls, 0, positions), reads, [products.buffer], cycles, grain(spread.shape), split)
+    cycles, reads = cycles_for(tiles, positions * multiplier.cycles_per_pixel), [spread.buffer, *panel_buffers(panels)]
+    return Job(tiles, partial(calls, 0, positions), reads, [products.buffer], cycles, spread.shape[2], split)
 
 
-def _repeated(call: Invocation, positions: range, strides: tuple[int, int, int]) -> Invocation:
-    """The call for position 0, made for `positions`. `strides` lead to the next one's weights, input and output."""
-    words, moves = list(call.words), [0, 0, *strides]
-    if call.weights:
-        # Each position fetches the weights of the next.
-        weights, steps = call.weights
-        words[-2:] = weights.moved(strides[0]), min(-(-strides[0] // steps), 64)
-        moves += strides[0], 0
-    firsts = (
-        w.moved(positions.start * move) if isinstance(w, Ref) else w for w, move in zip(words, moves, strict=True)
-    )
-    return Invocation(Repeated(call.kernel, tuple(moves)), (len(positions), *firsts))
+def _repeated(items: Items, positions: range, strides: tuple[int, int, int]) -> Items:
+    """The calls for position 0, made for `positions`. `strides` lead to the next one's weights, input and output."""
+
+    def repeated(call: Invocation) -> Invocation:
+        words, moves = list(call.words), [0, 0, *strides]
+        if call.weights and isinstance(weights := words[call.weights[0]], Ref):
+            # Each position fetches the weights of the next.
+            words[-2:] = weights.moved(strides[0]), sizes.minimum(sizes.ceil_div(strides[0], call.weights[1]), 64)
+            moves += strides[0], 0
+        firsts = (w.moved(positions.start * n) if isinstance(w, Ref) else w for w, n in zip(words, moves, strict=True))
+        return Invocation(Repeated(call.kernel, tuple(moves)), (len(positions), *firsts))
+
+    return [
+        When(item.amount, _repeated(item.items, positions, strides)) if isinstance(item, When) else repeated(item)
+        for item in items
+        if isinstance(item, When | Invocation)
+    ]

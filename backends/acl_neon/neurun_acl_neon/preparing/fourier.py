@@ -27,7 +27,7 @@ def _factors(length: int) -> tuple[int, int]:
 def real_fft(op: ops.RealFFT, node: Node, target: Target) -> Declined | None:
     """It has become products by the time it is lowered."""
     (x,) = node.inputs
-    if x.dtype == "float64" or x.shape[-1] * _factors(x.shape[-1])[0] > _MOST_WEIGHTS:
+    if x.dtype == "float64" or x.shape[-1] * _factors(int(x.shape[-1]))[0] > _MOST_WEIGHTS:
         return Declined(f"a transform of {x.shape[-1]} {x.dtype} samples is not implemented")
     return None
 
@@ -40,7 +40,7 @@ def _turns(fractions: Array) -> Array:
 def as_products(op: ops.RealFFT, node: Node, uses: Uses) -> Value:
     """Sample a * fine + b adds to bin c + coarse * d. The first product sums over a, and the second over b."""
     (x,), (y,) = node.inputs, node.outputs
-    length, bins = x.shape[-1], y.shape[-2]
+    length, bins = int(x.shape[-1]), int(y.shape[-2])
     coarse, fine = _factors(length)
     a = np.arange(coarse)
     if fine == 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from neurun import ElementType, constant, ops
-from neurun.plugin import Graph, Node, Operation, Value
+from neurun.plugin import Graph, IfRegion, Node, Operation, Value, WhileRegion
 from neurun_acl_neon.codegen.builder import kind_of
 from neurun_acl_neon.lowering.factors import Recenter, other_sign
 from neurun_acl_neon.targets import Target
@@ -44,9 +44,9 @@ class _Retyper:
 
     def copy(self, node: Node) -> None:
         op, elements = node.op, [self.inside(value.element) for value in node.inputs]
-        # The bits of a Reinterpret, and the rounding of a Convert, are the point of them.
-        if isinstance(op, ops.Reinterpret):
-            elements = [node.inputs[0].element]
+        # The bits of a Reinterpret, and the rounding of a Convert, are the point of them. A region is retyped alone.
+        if isinstance(op, ops.Reinterpret | IfRegion | WhileRegion):
+            elements = [value.element for value in node.inputs]
         elif not (isinstance(op, ops.Convert) and op.output.dtype == "float16"):
             op = self._adapted(op, node)
         if isinstance(op, ops.Product) and node.inputs[1].quantization:

@@ -7,6 +7,7 @@ import numpy as np
 from neurun import ElementType, Padding, Quantization, constant, ops
 from neurun.plugin import Node, Rewrite, Uses, Value
 from neurun.recipes.basic import reshape, transpose
+from neurun.recipes.selection import scatter_slice
 from neurun.recipes.shapes import slice_axes
 
 _FEW_FILTERS = 8
@@ -48,7 +49,7 @@ def column_as_row(op: ops.Conv2D | ops.DepthwiseConv2D | ops.Pool2D, node: Node,
     """Kernels sweep along rows, so an image one pixel wide is laid on its side."""
     x, *others = node.inputs
     (batch, height, width, channels), pad = x.shape, op.padding.value
-    if width > 1 or height == 1 or pad.left or pad.right:
+    if width != 1 or height == 1 or pad.left or pad.right or any(value.data is None for value in others):
         return None
     changes = {
         "stride": op.stride[::-1],
@@ -80,7 +81,7 @@ def separated(op: ops.MaxPool2D, node: Node, uses: Uses) -> Value | None:
 def without_multiplier(op: ops.DepthwiseConv2D, node: Node, uses: Uses) -> Value | None:
     x, weights, *bias = node.inputs
     multiplier = weights.shape[3] // x.shape[3]
-    if multiplier == 1:
+    if multiplier == 1 or any(value.data is None for value in node.inputs[1:]):
         return None
     if x.shape[3] == 1:
         order = (3, 1, 2, 0)
@@ -96,7 +97,7 @@ def phases_as_channels(op: ops.TransposeConv, node: Node, uses: Uses) -> Value |
     stride, (filters, rows, taps, depth), quantization = op.stride[1], weights.shape, weights.quantization
     if stride == 1 or filters > _FEW_FILTERS or stride > 8 or y.shape[2] % stride or op.dilation[1] > 1:
         return None
-    shifts, phases = np.divmod(np.arange(taps) - op.padding.value.left, stride)
+    shifts, phases = np.divmod(np.arange(taps) - int(op.padding.value.left), stride)
     count = shifts[-1] - shifts[0] + 1
     # A weight of zero would turn an infinite input into NaN.
     if not quantization and count * stride != taps:
@@ -116,7 +117,12 @@ def phases_as_channels(op: ops.TransposeConv, node: Node, uses: Uses) -> Value |
     return reshape(wide(x, wide_weights, *(np.tile(value.known(), stride) for value in bias)), y.shape)
 
 
+def update_as_scatter(op: ops.UpdateSlice, node: Node, uses: Uses) -> Value:
+    return scatter_slice(*node.inputs)
+
+
 REWRITES: list[Rewrite] = [
+    update_as_scatter,
     pad_as_concat,
     softmax_along_rows,
     column_as_row,

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from neurun import ElementType, Quantization, ops
-from neurun.plugin import Node, Rewrite, Uses, Value
+from neurun.plugin import Node, Rewrite, Uses, Value, sizes
 from neurun.recipes.basic import reinterpret, reshape, transpose
+from neurun.recipes.shapes import Pick, picked
 from neurun_acl_neon.lowering import factors
-from neurun_acl_neon.lowering.convolution import column_margins
 from neurun_acl_neon.lowering.factors import AddWideBias, Filters, Staged, recentered
+from neurun_acl_neon.lowering.margins import column_margins
 from neurun_acl_neon.lowering.winograd import choose_tile
 from neurun_acl_neon.targets import DOUBLE, Arithmetic, Target
 
@@ -39,8 +40,7 @@ def stage_products(target: Target) -> Rewrite:
             x = recentered(x, factors.activation_element(x.element, arithmetic))
         tile = choose_tile(target, op, arithmetic, types) if isinstance(op, ops.Conv2D) else None
         if isinstance(op, ops.Conv2D | ops.TransposeConv):
-            width, step = types[2].shape[2], tile[1] if tile else 1
-            margins = column_margins(op, weights.shape[2], x.shape[2], -(-width // step) * step)
+            margins = column_margins(op, weights.shape[2], x.shape[2], types[2].shape[2], tile[1] if tile else 1)
             x = ops.Pad(amounts=((0, 0), (0, 0), margins, (0, 0)))(x) if any(margins) else x
         return Staged(product=op, arithmetic=arithmetic, types=types, winograd_tile=tile)(x, weights, *bias)
 
@@ -56,8 +56,11 @@ def _unpacked(a: Value, b: Value, arithmetic: Arithmetic) -> tuple[Value, Value]
     a, b = recentered(a, plain), recentered(b, plain)
     if arithmetic.depth > 1:
         *leading, rows, columns = b.shape
+        groups = sizes.ceil_div(rows, arithmetic.depth)
         if rows % arithmetic.depth:
-            b = ops.Pad(amounts=(*[(0, 0)] * len(leading), (0, -rows % arithmetic.depth), (0, 0)))(b)
-        grouped = reshape(b, (*leading, -1, arithmetic.depth, columns))
+            # As much as any number of rows needs, so that one plan serves odd and even ones.
+            padded = ops.Pad(amounts=(*[(0, 0)] * len(leading), (0, arithmetic.depth - 1), (0, 0)))(b)
+            b = picked(padded, [Pick(0, n) for n in (*leading, groups * arithmetic.depth, columns)])
+        grouped = reshape(b, (*leading, groups, arithmetic.depth, columns))
         b = reinterpret(transpose(grouped, (*range(b.rank - 1), b.rank, b.rank - 1)), ElementType("int32"))
     return a, b

@@ -23,6 +23,7 @@ from neurun_onnx.inference.options import (
     SessionOptions,
 )
 from neurun_onnx.inference.session import InferenceSession
+from neurun_onnx.inference.standing_in import stand_in
 from neurun_onnx.inference.values import IOBinding, OrtValue
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "NodeArg", "OrtValue", "RunOptions", "SessionOptions", "__version__", "disable_telemetry_events",
     "enable_telemetry_events", "get_all_providers", "get_available_providers", "get_build_info", "get_device",
     "get_version_string", "preload_dlls", "set_default_logger_severity", "set_default_logger_verbosity", "set_seed",
+    "stand_in",
 ]  # fmt: skip

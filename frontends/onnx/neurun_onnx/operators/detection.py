@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from neurun import Value, constant, ops
+from neurun.plugin import sizes
 from neurun.recipes import shapes
 from neurun.recipes.basic import binary, convert, reshape
 from neurun_onnx.operators.indexing import compress, positions_along
@@ -26,7 +27,7 @@ def non_max_suppression(
 ) -> Value:
     """Rows of batch, class and box."""
     batch, classes, count = scores.type.require_axes("BCN")
-    limit = min(max(number(most or 0), 0), count)
+    limit = sizes.minimum(max(number(most or 0), 0), count)
     if not batch * classes * limit:
         return constant(np.empty((0, 3), np.int64))
     a, b = shapes.split(boxes, 2, 2)

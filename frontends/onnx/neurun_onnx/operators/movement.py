@@ -10,10 +10,10 @@ import numpy as np
 
 from neurun import ElementType, Value, constant, ops
 from neurun.errors import Invalid, Unsupported
-from neurun.plugin import Results
+from neurun.plugin import Results, broadcast_shapes, number_tensor, size_tensor
 from neurun.recipes import shapes
 from neurun.recipes.basic import reshape, transpose
-from neurun_onnx.operators.table import Ints, ints, number, operator
+from neurun_onnx.operators.table import Ints, extents, ints, number, operator
 
 BlockOrder = Literal["DCR", "CRD"]
 
@@ -27,17 +27,17 @@ def dropout(x: Value, ratio: Value | float | None = None, training: Value | None
 
 @operator("Shape")
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return constant(np.array(x.shape[start:end], np.int64))
+    return size_tensor(x.shape[start:end])
 
 
 @operator("Size")
 def size_of(x: Value) -> Value:
-    return constant(np.int64(x.type.size))
+    return number_tensor(x.type.size, "int64")
 
 
 @operator("Reshape")
 def reshape_(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    return reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in enumerate(ints(shape))])
+    return reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in enumerate(extents(shape))])
 
 
 @operator("Flatten")
@@ -70,12 +70,12 @@ def transpose_(x: Value, *, perm: Sequence[int] | None = None) -> Value:
 
 @operator("Expand")
 def expand(x: Value, shape: Value) -> Value:
-    return ops.Broadcast(shape=np.broadcast_shapes(x.shape, tuple(ints(shape))))(x)
+    return ops.Broadcast(shape=broadcast_shapes(x.shape, tuple(extents(shape))))(x)
 
 
 @operator("Tile")
 def tile(x: Value, repeats: Value) -> Value:
-    return shapes.tile(x, ints(repeats))
+    return shapes.tile(x, extents(repeats))
 
 
 @operator("Concat")
@@ -89,8 +89,8 @@ def concat(*xs: Value, axis: int, output: ElementType | None = None) -> Value:
 def split_(
     x: Value, split: Ints | None = None, *, outputs: int, axis: int = 0, num_outputs: int | None = None
 ) -> Results:
-    if sizes := ints(split):
-        return shapes.split(x, sizes, axis)
+    if parts := extents(split):
+        return shapes.split(x, parts, axis)
     if num_outputs is None:
         return shapes.split(x, outputs, axis)
     part = -(-x.shape[x.type.axis(axis)] // num_outputs)
@@ -99,11 +99,11 @@ def split_(
 
 @operator("Slice")
 def slice_(x: Value, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Value | None = None) -> Value:
-    count, cuts = len(ints(starts)), {}
-    entries = zip(ints(axes) or range(count), ints(starts), ints(ends), ints(steps) or [1] * count, strict=True)
+    count, cuts = len(extents(starts)), {}
+    entries = zip(ints(axes) or range(count), extents(starts), extents(ends), ints(steps) or [1] * count, strict=True)
     for axis, start, end, step in entries:
         # Unlike Python, ONNX takes a start before the beginning as the first element even when going backwards.
-        cuts[axis] = slice(max(start, -x.shape[x.type.axis(axis)]), end, step)
+        cuts[axis] = slice(start if start >= 0 else max(start, -x.shape[x.type.axis(axis)]), end, step)
     return shapes.slice_axes(x, cuts)
 
 
@@ -116,7 +116,7 @@ def pad(
     *,
     mode: Literal["constant", "reflect", "edge", "wrap", "symmetric"] = "constant",
 ) -> Value:
-    sides, padded = ints(pads), list(map(x.type.axis, ints(axes))) or range(x.rank)
+    sides, padded = extents(pads), list(map(x.type.axis, ints(axes))) or range(x.rank)
     amounts = dict(zip(padded, zip(sides[: len(padded)], sides[len(padded) :], strict=True), strict=True))
     if mode == "constant":
         return _pad_with(x, amounts, value)

@@ -9,10 +9,10 @@ from typing import Unpack
 
 from neurun import ElementType, Value, ops, quantized
 from neurun.errors import Unsupported
-from neurun.plugin import Results
+from neurun.plugin import Results, sizes
 from neurun.recipes import shapes
 from neurun.recipes.basic import binary, convert, reinterpret, reshape, transpose, unary
-from neurun_onnx.operators.table import ints, operator
+from neurun_onnx.operators.table import extents, operator
 from neurun_onnx.operators.windows import (
     Geometry,
     Window,
@@ -42,12 +42,18 @@ def _pool(kind: type[ops.Pool2D], x: Value, windows: Sequence[Window], output: E
 
 def _overhanging(x: Value, windows: Sequence[Window], ceil_mode: int) -> list[Window]:
     """With `ceil_mode`, a last window may pass the padding's end, provided that it starts before the input's."""
+    if not ceil_mode:
+        return list(windows)
     extended = []
     for window, size in zip(windows, x.shape[2:], strict=True):
         start = max(window.count(size), 0) * window.stride - window.before
         overhang = start + window.span - size - window.after
-        added = ceil_mode and start < size and overhang < window.stride
-        extended.append(window._replace(after=window.after + overhang) if added else window)
+        if not sizes.is_fixed(size) and window.after + window.stride <= window.span:
+            # A window within one more stride of padding always starts in time, so the size need not be asked.
+            extended.append(window._replace(after=window.after + window.stride - 1))
+        else:
+            added = start < size and overhang < window.stride
+            extended.append(window._replace(after=window.after + overhang) if added else window)
     return extended
 
 
@@ -131,9 +137,9 @@ def _positions_of(greatest: Value, x: Value, windows: Sequence[Window], column_m
 @operator("MaxUnpool")
 def max_unpool(x: Value, indices: Value, shape: Value | None = None, **geometry: Unpack[Geometry]) -> Value:
     pairs = zip(x.shape[2:], stated_windows(x, geometry), strict=True)
-    sizes = ints(shape) or [*x.shape[:2], *((n - 1) * w.stride + w.span - w.before - w.after for n, w in pairs)]
-    empty = ops.Broadcast(shape=(math.prod(sizes),))(x.like(0))
-    return reshape(ops.ScatterND()(empty, reshape(indices, (x.type.size, 1)), reshape(x, (x.type.size,))), sizes)
+    result = extents(shape) or [*x.shape[:2], *((n - 1) * w.stride + w.span - w.before - w.after for n, w in pairs)]
+    empty = ops.Broadcast(shape=(math.prod(result),))(x.like(0))
+    return reshape(ops.ScatterND()(empty, reshape(indices, (x.type.size, 1)), reshape(x, (x.type.size,))), result)
 
 
 @operator("GlobalAveragePool")

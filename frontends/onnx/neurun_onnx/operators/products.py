@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from neurun import ElementType, Value, ops
 from neurun.errors import Invalid
+from neurun.plugin import sizes
 from neurun.recipes import shapes
 from neurun.recipes.basic import adjoint, binary, reshape, transpose
 from neurun_onnx.operators.indexing import positions_along
@@ -106,8 +107,8 @@ def _contract(a: _Term, b: _Term, kept: set[str]) -> _Term:
     # An axis of size 1 that broadcasts against a longer one is as good as absent.
     shared = [label for label in a.labels if label in b.labels]
     pairs = list(zip(shared, a.sizes(shared), b.sizes(shared), strict=True))
-    in_a = set(a.labels) - {label for label, m, n in pairs if m == 1 != n}
-    in_b = set(b.labels) - {label for label, m, n in pairs if n == 1 != m}
+    in_a = set(a.labels) - {label for label, m, n in pairs if not sizes.same(m, n) and m == 1 != n}
+    in_b = set(b.labels) - {label for label, m, n in pairs if not sizes.same(m, n) and n == 1 != m}
     a, b = a.summed(in_a & (kept | in_b)), b.summed(in_b & (kept | in_a))
     batch, inner = ([x for x in a.labels if x in b.labels and (x in kept) == stays] for stays in (True, False))
     rows, columns = ([x for x in one.labels if x not in other.labels] for one, other in ((a, b), (b, a)))

@@ -94,10 +94,10 @@ def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Valu
     sums = matmul(left, right, output=SUMS)
     if a_zero and not a_fixed:
         by_row = convert(reshape(a_zero, (-1, 1)) if a_zero.rank == 1 and a.rank > 1 else a_zero, SUMS)
-        ones = constant(np.ones((1,) * (a.rank > 1) + a.shape[-1:]), quantized("uint8", 1))
+        ones = shapes.full((1,) * (a.rank > 1) + a.shape[-1:], constant(1, quantized("uint8", 1)))
         sums = sums - by_row * matmul(ones, right, output=SUMS)
     if b_zero and not b_fixed:
-        ones = constant(np.ones(a.shape[-1:] + (1,) * (b.rank > 1)), b.dtype)
+        ones = shapes.full(a.shape[-1:] + (1,) * (b.rank > 1), constant(1, b.dtype))
         sums = sums - convert(b_zero, SUMS) * matmul_integer(a, ones, a_zero)
     return sums
 

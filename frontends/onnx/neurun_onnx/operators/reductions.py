@@ -12,7 +12,7 @@ from neurun import Value, ops
 from neurun.plugin import Results
 from neurun.recipes import shapes
 from neurun.recipes.basic import binary, convert, transpose, unary
-from neurun_onnx.operators.table import Ints, ints, number, operator
+from neurun_onnx.operators.table import Ints, extent, ints, number, operator
 
 Statistic = Literal["sum", "mean", "max", "min", "prod"]
 Fold = Callable[[Statistic, Value], Value]
@@ -84,7 +84,7 @@ def top_k(x: Value, k: Value | int, *, axis: int = -1, largest: int = 1, sorted:
     def ranked(value: Value) -> Value:
         return value if largest else unary("neg" if value.dtype.kind == "f" else "not", value)
 
-    values, indices = ops.TopK(k=number(k)).apply(ranked(transpose(x, order)))
+    values, indices = ops.TopK(k=extent(k)).apply(ranked(transpose(x, order)))
     return transpose(ranked(values), order), transpose(indices, order)
 
 
@@ -97,14 +97,14 @@ def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 
 def cumulative_product(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     """Each round doubles the number of factors that an element holds."""
     along = x.type.axis(number(axis))
-    extent = x.shape[along]
+    length = x.shape[along]
 
     def shifted(value: Value, distance: int) -> Value:
-        sides, cut = ((0, distance), slice(distance, None)) if reverse else ((distance, 0), slice(extent))
+        sides, cut = ((0, distance), slice(distance, None)) if reverse else ((distance, 0), slice(length))
         padded = ops.Pad(amounts=tuple(sides if i == along else (0, 0) for i in range(x.rank)), value=1)(value)
         return shapes.slice_axes(padded, {along: cut})
 
     result = shifted(x, 1) if exclusive else x
-    for level in range(max(extent - 1, 0).bit_length()):
+    for level in range(max(length - 1, 0).bit_length()):
         result = result * shifted(result, 1 << level)
     return result

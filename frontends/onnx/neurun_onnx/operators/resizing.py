@@ -6,15 +6,16 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from neurun import Value, constant, ops
 from neurun.errors import Invalid
 from neurun.ops.resize import TIE_SLACK
-from neurun.plugin import Array
-from neurun.recipes.basic import convert, unary
+from neurun.plugin import number_tensor, sizes
+from neurun.recipes import shapes
+from neurun.recipes.basic import binary, convert, reshape, unary
 from neurun_onnx.operators.table import operator
 from neurun_onnx.operators.windows import from_image, to_image
 
@@ -27,68 +28,80 @@ Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 _ROUNDINGS = {"round_prefer_floor": "half_down", "round_prefer_ceil": "half_up", "floor": "floor", "ceil": "ceil"}
 
-# Sample positions are worked out while planning, which takes time and memory in proportion to this.
+# Each output position has an entry in some tables.
 _LONGEST_AXIS = 1 << 24
 
 
 class _Axis(NamedTuple):
-    """From `extent` elements to `size`. A crop reads between the fractions `low` and `high`."""
+    """From `extent` elements to `size`, by a `scale` if that is not just their ratio. Both may be free sizes.
+
+    A crop reads between the fractions `low` and `high`.
+    """
 
     extent: int
     size: int
-    scale: Fraction = Fraction(1)
+    scale: Fraction | None = None
     low: float = 0.0
     high: float = 1.0
 
+    @classmethod
+    def scaled(cls, extent: int, size: int, scale: Fraction) -> _Axis:
+        return cls(extent, size, None if sizes.same(extent * scale.numerator, size * scale.denominator) else scale)
+
     @property
     def is_idle(self) -> bool:
-        return self == _Axis(self.extent, self.extent)
+        return sizes.same(self.extent, self.size) and (self.scale, self.low, self.high) == (None, 0, 1)
 
-    @property
-    def is_exact(self) -> bool:
-        """Whether the scale is just the ratio of the sizes."""
-        return self.scale * self.extent == self.size
-
-    def positions(self, coordinates: Coordinates, mode: Mode) -> Array:
-        index, last = np.arange(self.size, dtype=np.float64), self.extent - 1
+    def positions(self, coordinates: Coordinates, mode: Mode) -> Value:
+        """In float64. With fixed sizes, these nodes fold to a table."""
+        index, last = shapes.arange(self.size, "float64"), _real(self.extent - 1)
         if coordinates in ("align_corners", "tf_crop_and_resize"):
             if self.size == 1:
-                return index + (0 if coordinates == "align_corners" else (self.low + self.high) * last / 2)
-            return self.low * last + index * (self.high - self.low) * last / (self.size - 1)
+                return index + last * (0 if coordinates == "align_corners" else (self.low + self.high) / 2)
+            return last * self.low + index * (self.high - self.low) * last / _real(self.size - 1)
         cornered = coordinates == "asymmetric" or (coordinates == "pytorch_half_pixel" and self.size == 1)
+        over, under = map(_real, (self.scale.denominator, self.scale.numerator) if self.scale else self[:2])
         # As in the core's Resize: one division, rounded to float32 where it picks a pixel by a scale.
-        quotients = (index if cornered else index + 0.5) * float(self.scale.denominator) / float(self.scale.numerator)
-        if mode == "nearest" and not self.is_exact:
-            quotients = quotients.astype(np.float32).astype(np.float64)
-        shift = {"tf_half_pixel_for_nn": 0, "half_pixel_symmetric": float(last - self.size / self.scale) / 2}
-        return quotients if cornered else quotients + shift.get(coordinates, -0.5)
+        quotients = (index if cornered else index + 0.5) * over / under
+        if mode == "nearest" and self.scale:
+            quotients = convert(convert(quotients, "float32"), "float64")
+        if cornered or coordinates == "tf_half_pixel_for_nn":
+            return quotients
+        return quotients + (
+            (last - _real(self.size) * over / under) / 2 if coordinates == "half_pixel_symmetric" else -0.5
+        )
 
 
-def _given(value: Value | None) -> list[float]:
+def _real(size: int) -> Value:
+    return number_tensor(size, "float64") if isinstance(size, sizes.Size) else constant(float(size), "float64")
+
+
+def _given(value: Value | None) -> list[Any]:
     """Opsets 11 and 12 pass an empty tensor for what is absent."""
-    return value.known().ravel().tolist() if value and value.type.size else []
+    return value.numbers() if value and value.type.size else []
 
 
-def _axes(x: Value, chosen: Sequence[int], scales: Sequence[float], sizes: Sequence[float], policy: str) -> list[_Axis]:
+def _axes(x: Value, chosen: Sequence[int], scales: Sequence[float], wanted: Sequence[int], policy: str) -> list[_Axis]:
     extents = [x.shape[axis] for axis in chosen]
-    if bool(scales) == bool(sizes):
+    if bool(scales) == bool(wanted):
         raise Invalid("exactly one of scales and sizes must be given")
     if not all(0 < scale <= _LONGEST_AXIS for scale in scales):
         raise Invalid(f"cannot resize {x.type} by scales {list(scales)}")
     if scales:
-        ratios = list(map(Fraction, scales))
-        # In float32, as the scales are: 10 times 0.7 must be 7.
-        sizes = [math.floor(np.float32(n) * np.float32(scale)) for n, scale in zip(extents, scales, strict=True)]
+        pairs = zip(extents, scales, strict=True)
+        resized = [_Axis.scaled(n, n if scale == 1 else sizes.scaled(n, scale), Fraction(scale)) for n, scale in pairs]
     else:
-        ratios = [Fraction(int(size), n) if n else Fraction(1) for n, size in zip(extents, sizes, strict=True)]
-        if policy != "stretch":
-            ratios = [min(ratios) if policy == "not_larger" else max(ratios)] * len(ratios)
-            sizes = [math.floor(n * ratios[0] + Fraction(1, 2)) for n in extents]
-    if min(ratios) <= 0 or max(sizes) > _LONGEST_AXIS:
-        raise Invalid(f"cannot resize {x.type} to sizes {list(sizes)}")
+        resized = [_Axis(*pair) for pair in zip(extents, wanted, strict=True)]
+    is_valid = bool(scales) or all(axis.size > 0 or not axis.extent for axis in resized)
+    if wanted and is_valid and policy != "stretch":
+        ratios = [Fraction(int(axis.size), int(axis.extent)) if axis.extent else Fraction(1) for axis in resized]
+        ratio = min(ratios) if policy == "not_larger" else max(ratios)
+        resized = [_Axis.scaled(n, math.floor(int(n) * ratio + Fraction(1, 2)), ratio) for n in extents]
+    if not is_valid or any(axis.size > _LONGEST_AXIS for axis in resized):
+        raise Invalid(f"cannot resize {x.type} to sizes {[axis.size for axis in resized]}")
     axes = [_Axis(n, n) for n in x.shape]
-    for axis, size, ratio in zip(chosen, sizes, ratios, strict=True):
-        axes[axis] = _Axis(x.shape[axis], int(size), ratio)
+    for axis, along in zip(chosen, resized, strict=True):
+        axes[axis] = along
     return axes
 
 
@@ -97,7 +110,7 @@ def resize(
     x: Value,
     roi: Value | None = None,
     scales: Value | None = None,
-    sizes: Value | None = None,
+    wanted: Value | None = None,
     *,
     antialias: int = 0,
     axes: Sequence[int] = (),
@@ -110,7 +123,7 @@ def resize(
     nearest_mode: Rounding = "round_prefer_floor",
 ) -> Value:
     coordinates, chosen = coordinate_transformation_mode, list(map(x.type.axis, axes)) or range(x.rank)
-    plan = _axes(x, chosen, _given(scales), _given(sizes), keep_aspect_ratio_policy)
+    plan = _axes(x, chosen, _given(scales), _given(wanted), keep_aspect_ratio_policy)
     cropping = coordinates == "tf_crop_and_resize"
     if cropping and (box := _given(roi)):
         if not all(abs(edge) < _LONGEST_AXIS for edge in box):
@@ -128,15 +141,15 @@ def resize(
             result = ops.Gather(axis=axis)(result, _nearest(positions, along, nearest_mode))
         else:
             places, weights = _taps(positions, along, mode, cubic_coeff_a, bool(antialias), bool(exclude_outside))
-            weights = weights.reshape(len(places), *spread)
+            weights = reshape(convert(weights, result.element), (places.shape[0], *spread))
             terms = ops.Gather(axis=axis)(result, places) * weights
-            if not weights.all():
-                # A tap that counts for nothing must not turn an infinity into NaN.
-                terms = ops.Select()(weights != 0, terms, terms.like(0))
+            # A tap that counts for nothing must not turn an infinity into NaN.
+            terms = ops.Select()(binary("not_equal", weights, 0), terms, terms.like(0))
             result = ops.Reduce(function="sum", axes=(axis,))(terms)
         if cropping:
-            inside = ((positions >= 0) & (positions <= along.extent - 1)).reshape(spread)
-            result = ops.Select()(inside, result, result.like(extrapolation_value))
+            result = ops.Select()(
+                reshape(_is_inside(positions, along), spread), result, result.like(extrapolation_value)
+            )
     return result if result.dtype == x.dtype else unary("round", result)
 
 
@@ -169,35 +182,45 @@ def _resize_image(
         mode="bilinear" if interpolates else "nearest",
         coordinates=coordinates,
         rounding=_ROUNDINGS[rounding],
-        scales=None if rows.is_exact and columns.is_exact else (float(rows.scale), float(columns.scale)),
+        scales=tuple(float(a.scale or _ratio(a)) for a in (rows, columns)) if rows.scale or columns.scale else None,
     )
     return from_image(op(to_image(x)), x.rank)
 
 
-def _nearest(positions: Array, axis: _Axis, rounding: Rounding) -> Array:
-    half = 0.5 if axis.is_exact else 0.5 + TIE_SLACK
+def _ratio(axis: _Axis) -> float:
+    return sizes.exact_quotient(axis.size, axis.extent) or axis.size / axis.extent
+
+
+def _is_inside(positions: Value, axis: _Axis) -> Value:
+    return binary("and", binary("greater_equal", positions, 0), binary("less_equal", positions, _real(axis.extent - 1)))
+
+
+def _index(places: Value, axis: _Axis) -> Value:
+    return convert(binary("min", binary("max", places, 0), _real(axis.extent - 1)), "int64")
+
+
+def _nearest(positions: Value, axis: _Axis, rounding: Rounding) -> Value:
+    half = 0.5 + TIE_SLACK if axis.scale else 0.5
     shift = {"round_prefer_floor": -half, "round_prefer_ceil": half}.get(rounding, 0)
-    downwards = rounding in ("floor", "round_prefer_ceil")
-    return np.asarray((np.floor if downwards else np.ceil)(positions + shift).clip(0, axis.extent - 1), np.int64)
+    return _index(unary("floor" if rounding in ("floor", "round_prefer_ceil") else "ceil", positions + shift), axis)
 
 
 def _taps(
-    positions: Array, axis: _Axis, mode: Mode, sharpness: float, antialias: bool, exclude_outside: bool
-) -> tuple[Array, Array]:
+    positions: Value, axis: _Axis, mode: Mode, sharpness: float, antialias: bool, exclude_outside: bool
+) -> tuple[Value, Value]:
     """The places read and their weights, each as [taps, outputs]."""
-    squeeze = min(float(axis.scale), 1) if antialias else 1
+    squeeze = min(float(axis.scale or _ratio(axis)), 1) if antialias else 1
     reach = math.ceil((1 if mode == "linear" else 2) / squeeze)
-    places = np.floor(positions).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
-    distances = np.abs(places - positions) * squeeze
-    weights = np.maximum(1 - distances, 0) if mode == "linear" else _cubic_weights(distances, sharpness)
+    places = unary("floor", positions) + np.arange(1 - reach, reach + 1)[:, None]
+    distances = unary("abs", places - positions) * squeeze
+    weights = binary("max", 1 - distances, 0) if mode == "linear" else _cubic_weights(distances, sharpness)
     if exclude_outside:
-        weights = weights * ((places >= 0) & (places < axis.extent))
-    total = weights.sum(0)
-    return places.clip(0, axis.extent - 1), weights / np.where(total, total, 1)
+        weights = weights * convert(_is_inside(places, axis), "float64")
+    total = ops.Reduce(function="sum", axes=(0,))(weights)
+    return _index(places, axis), weights / ops.Select()(binary("equal", total, 0), total.like(1), total)
 
 
-def _cubic_weights(distances: Array, a: float) -> Array:
-    """Keys's convolution kernel."""
-    near = np.polyval([a + 2, -(a + 3), 0, 1], distances)
-    far = np.polyval([a, -5 * a, 8 * a, -4 * a], distances)
-    return np.select([distances <= 1, distances < 2], [near, far], 0)
+def _cubic_weights(d: Value, a: float) -> Value:
+    """Keys's convolution kernel, at distances d."""
+    near, far = (d * (a + 2) - (a + 3)) * d * d + 1, ((d * a - 5 * a) * d + 8 * a) * d - 4 * a
+    return ops.Select()(binary("less_equal", d, 1), near, ops.Select()(binary("less", d, 2), far, d.like(0)))

@@ -101,5 +101,15 @@ def ints(given: Ints | None) -> list[int]:
     return list(given or ())
 
 
+def extents(given: Ints | None) -> list[int]:
+    """Like `ints`, for counts and positions along an axis. Those may be free sizes, which `ints` would fix."""
+    return given.numbers() if isinstance(given, Value) and given.dtype.kind == "i" else ints(given)
+
+
+def extent(given: Value | int) -> int:
+    (size,) = extents(given if isinstance(given, Value) else [given])
+    return size
+
+
 def number(given: Value | float) -> Any:
     return given.known().item() if isinstance(given, Value) else given

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 from neurun import Padding, Value
 from neurun.errors import Invalid
+from neurun.plugin import same_padding
 from neurun.recipes import shapes
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
@@ -65,7 +66,7 @@ def sliding_windows(x: Value, geometry: Geometry, weights: Value | None = None) 
     if not auto_pad.startswith("SAME"):
         return windows
     return [
-        window.sharing(max((-(-size // window.stride) - 1) * window.stride + window.span - size, 0), auto_pad)
+        window.sharing(same_padding(size, window.span, window.stride), auto_pad)
         for window, size in zip(windows, x.shape[2:], strict=True)
     ]
 

@@ -1,0 +1,94 @@
+"""Compiling kernels and the native runtime to object code, which is cached in memory and on disk."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+from llvmlite import binding as llvm
+
+from neurun import formulas
+from neurun.plugin import DiskCache
+from neurun_acl_neon.codegen.kernel import Kernel
+from neurun_acl_neon.codegen.linker import link
+from neurun_acl_neon.image import Code
+from neurun_acl_neon.targets import TARGETS, Target
+
+
+def target_machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    features = ",".join(f"+{feature}" for feature in target.features)
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+_compiler = cache(target_machine)
+
+
+def _object_code(name: str, target: Target, source: Callable[[], str], simplify: bool = False) -> bytes:
+    code = _disk().get(name)
+    if code is None:
+        machine = _compiler(target)
+        # A context of its own, since a context keeps every constant it has seen.
+        text = f'target triple = "{target.triple}"\n{source()}'
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            if simplify:
+                _simplify(module, machine)
+            code = bytes(machine.emit_object(module))
+        _disk().put(name, code)
+    return code
+
+
+def _simplify(module: Any, machine: Any) -> None:
+    """Translated Python keeps its variables in memory. Kernels are written as they are meant to run."""
+    passes = llvm.create_new_module_pass_manager()
+    for name in ("always_inliner", "sroa", "simplify_cfg", "instruction_combine", "jump_threading", "simplify_cfg"):
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+
+
+@lru_cache(maxsize=4096)
+def kernel_object(kernel: Kernel, target: Target) -> tuple[str, bytes]:
+    """The name of its function, and its object file."""
+    name = _name(type(kernel).__name__, f"{target} {kernel!r}")
+    return name, _object_code(name, target, lambda: kernel.source(target, name))
+
+
+@cache
+def runtime_code(triple: str) -> Code:
+    """It needs no vectors, so all the targets of a system share it."""
+    target = TARGETS["generic"].on(triple)
+
+    def source() -> str:
+        from neurun_acl_neon.codegen.translator import translate
+        from neurun_acl_neon.native import dispatch, expansion, layout
+
+        entries = expansion.expand, layout.relocate, dispatch.run, dispatch.resume, dispatch.run_on_arrays
+        return translate([*entries, dispatch.serve], target.architecture)
+
+    return link([_object_code(_name("runtime", triple), target, source, simplify=True)], target.architecture)
+
+
+def _name(stem: str, description: str) -> str:
+    return f"{stem}_{hashlib.sha256(f'{_generator_version()} {description}'.encode()).hexdigest()[:40]}"
+
+
+@cache
+def _generator_version() -> str:
+    """Changes with anything that could change the code."""
+    package = Path(__file__).parents[1]
+    folders = [package / "codegen", package / "kernels", package / "native", Path(formulas.__file__).parent]
+    sources = [package / "program_format.py", *(path for folder in folders for path in sorted(folder.glob("*.py")))]
+    return f"{hashlib.sha256(b''.join(path.read_bytes() for path in sources)).hexdigest()} {llvmlite.__version__}"
+
+
+@cache
+def _disk() -> DiskCache:
+    return DiskCache("acl_neon")

@@ -1,0 +1,48 @@
+"""From a partition to an image."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from neurun.plugin import Graph, Value, sizes
+from neurun_acl_neon.codegen.linker import link
+from neurun_acl_neon.codegen.objects import kernel_object, runtime_code
+from neurun_acl_neon.image import Image, Interface, Port
+from neurun_acl_neon.lowering.partition import lower_partition
+from neurun_acl_neon.preparing import prepare
+from neurun_acl_neon.scheduling.program_writer import ProgramWriter
+from neurun_acl_neon.scheduling.rounds import write_rounds
+from neurun_acl_neon.targets import Target
+
+
+def compile_image(partition: Graph, target: Target, threads: int) -> Image:
+    """For any target, on any machine. The work is cut up for at most `threads`."""
+    with sizes.guarded_equality(False):
+        lowering = lower_partition(prepare(partition, target), target)
+        writer = ProgramWriter(partition.symbols or sizes.Symbols())
+        write_rounds(writer, lowering.jobs, target, threads)
+
+    def port(value: Value) -> Port:
+        return Port(value.dtype.name, [writer.register(size) for size in value.shape])
+
+    inputs, outputs = list(map(port, partition.inputs)), list(map(port, partition.outputs))
+    objects = [kernel_object(kernel, target) for kernel in writer.kernels]
+    interface = Interface(
+        target=target.name,
+        triple=target.triple,
+        inputs=inputs,
+        outputs=outputs,
+        arguments=writer.arguments,
+        kernels=[name for name, _ in objects],
+        checked=list(map(repr, lowering.checked)),
+        jobs=[job.names for job in lowering.jobs],
+        loop_seconds=lowering.loop_seconds,
+    )
+    return Image(
+        interface=interface,
+        runtime=runtime_code(target.triple),
+        kernels=link(dict(objects).values(), target.architecture),
+        program=writer.finish(len(lowering.labels), threads, prefetch_bytes=target.panel_bytes),
+        registers=np.array(writer.registers, np.int64),
+        constants=writer.constants,
+    )

@@ -1,0 +1,94 @@
+"""A compiled partition, as data. It holds no address, no Python object, and no fact about the machine that made it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurun.errors import BackendError
+from neurun.plugin import Array, aligned_bytes
+from neurun_acl_neon.program_format import VERSION
+
+_MAGIC = b"neurun image\n"
+_ALIGNMENT = 64
+
+
+class Code(NamedTuple):
+    """Machine code. `exports` says where each function starts, and `imports` where each C function's address goes."""
+
+    data: bytes
+    exports: Mapping[str, int]
+    imports: Mapping[str, int]
+
+
+class Port(NamedTuple):
+    """An input or an output. `shape` has the register that holds each of its sizes once the program has run."""
+
+    dtype: str
+    shape: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Interface:
+    """`arguments` pairs a register with the position, among a run's arguments, of the size that goes there.
+
+    `checked` describes the nodes that check indices, `jobs` names the nodes of each job, and `loop_seconds` has each
+    loop's time limit.
+    """
+
+    target: str
+    triple: str
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    arguments: Sequence[tuple[int, int]]
+    kernels: Sequence[str]
+    checked: Sequence[str]
+    jobs: Sequence[Sequence[str]]
+    loop_seconds: Sequence[float | None]
+
+
+@dataclass(frozen=True)
+class Image:
+    """`runtime` expands `program` into calls of the `kernels` on the `constants`. `registers` are its first values."""
+
+    interface: Interface
+    runtime: Code
+    kernels: Code
+    program: Array
+    registers: Array
+    constants: Sequence[Array]
+
+    def to_bytes(self) -> bytes:
+        """A line of JSON after the magic, then each block at a multiple of 64 bytes. It is code to be trusted."""
+        blocks = [self.runtime.data, self.kernels.data, *(a.tobytes() for a in (self.program, self.registers))]
+        blocks += [array.tobytes() for array in self.constants]
+        header = {
+            "version": VERSION,
+            "interface": vars(self.interface),
+            "symbols": [code[1:] for code in (self.runtime, self.kernels)],
+            "sizes": [len(block) for block in blocks],
+        }
+        parts = [_MAGIC + json.dumps(header).encode() + b"\n", *blocks]
+        return b"".join(part + bytes(-len(part) % _ALIGNMENT) for part in parts)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Image:
+        end = data.find(b"\n", len(_MAGIC)) + 1
+        header: dict[str, Any] = json.loads(data[len(_MAGIC) : end]) if data.startswith(_MAGIC) and end else {}
+        if header.get("version") != VERSION:
+            raise BackendError(f"this is not an image of version {VERSION}", "compile the model again")
+        whole, blocks = aligned_bytes(len(data)), []
+        whole[:] = np.frombuffer(data, np.uint8)
+        for size in header["sizes"]:
+            start = end + -end % _ALIGNMENT
+            blocks.append(whole[start : (end := start + size)])
+        if end > len(data):
+            raise BackendError("the image is cut short", "compile the model again")
+        runtime, kernels = (Code(b.tobytes(), *names) for b, names in zip(blocks, header["symbols"], strict=False))
+        ports = {side: [Port(*port) for port in header["interface"][side]] for side in ("inputs", "outputs")}
+        interface = Interface(**header["interface"] | ports)
+        return cls(interface, runtime, kernels, blocks[2].view(np.int64), blocks[3].view(np.int64), blocks[4:])

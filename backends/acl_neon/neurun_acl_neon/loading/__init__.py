@@ -1,0 +1,1 @@
+"""Running an image in this process. Nothing here needs LLVM."""

@@ -1,0 +1,55 @@
+"""What differs between operating systems: executable memory and the C library."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import sys
+from functools import cache
+
+from neurun.errors import BackendError
+from neurun_acl_neon.image import Code
+
+_WINDOWS_EXECUTE_READ = 0x20
+
+
+@cache
+def _c_libraries() -> list[ctypes.CDLL]:
+    names = ["ucrtbase", "ntdll"] if sys.platform == "win32" else [None]
+    return [ctypes.CDLL(name, use_errno=True) for name in names]
+
+
+def _c_function(name: str) -> int:
+    for library in _c_libraries():
+        if hasattr(library, name):
+            return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
+    raise BackendError(f"generated code needs the function {name}, which the C library lacks")
+
+
+def _make_executable(address: int, size: int) -> None:
+    """The system also brings the instruction cache up to date."""
+    place = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if sys.platform == "win32":
+        if not ctypes.windll.kernel32.VirtualProtect(*place, _WINDOWS_EXECUTE_READ, ctypes.byref(ctypes.c_ulong())):
+            raise BackendError(f"this process may not run generated code: {ctypes.WinError()}")
+    elif _c_libraries()[0].mprotect(*place, mmap.PROT_READ | mmap.PROT_EXEC):
+        raise BackendError(f"this process may not run generated code: {os.strerror(ctypes.get_errno())}")
+
+
+class MappedCode:
+    """Code in executable memory, which is never writable at the same time, and is freed with this object."""
+
+    def __init__(self, code: Code) -> None:
+        size = max(len(code.data), 1)
+        self._memory = mmap.mmap(-1, size) if sys.platform == "win32" else mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        self._memory[: len(code.data)] = code.data
+        for name, offset in code.imports.items():
+            self._memory[offset : offset + 8] = _c_function(name).to_bytes(8, "little")
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        _make_executable(start, size)
+        self.addresses = {name: start + offset for name, offset in code.exports.items()}
+
+
+def require_executable_memory() -> None:
+    MappedCode(Code(b"", {}, {}))

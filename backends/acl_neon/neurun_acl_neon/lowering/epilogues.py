@@ -1,0 +1,103 @@
+"""Joining a kernel's own last step with the elementwise nodes fused after it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from neurun.formulas.expression import Expr, Formula, const, operand
+from neurun.plugin import Array, DType, Group, Shape
+from neurun_acl_neon.codegen.builder import size_of
+from neurun_acl_neon.kernels.tail import Access, Tail
+from neurun_acl_neon.lowering.context import Lowering
+from neurun_acl_neon.lowering.grid import Grid
+from neurun_acl_neon.views import Buffer, Ref, View
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A formula from a kernel's total and `views[1:]` to `views[0]`. All the views have one shape."""
+
+    formula: Formula
+    views: tuple[View, ...]
+    float_operands: float = math.inf
+
+    @property
+    def shape(self) -> Shape:
+        return self.views[0].shape
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [view.buffer for view in self.views[1:]]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.views[0].buffer]
+
+    def each(self, change: Callable[[View], View]) -> Ending:
+        return replace(self, views=tuple(map(change, self.views)))
+
+
+class Walk:
+    """An ending pixel by pixel. Runs of its grid are regular in `others` too, whose offsets come last."""
+
+    def __init__(self, ending: Ending, others: Sequence[View] = ()) -> None:
+        self._views = ending.views
+        self.grid = Grid([*ending.views, *others], len(ending.shape) - 1)
+        self._strides = [
+            (step, view.strides[-1] if view.shape[-1] != 1 else size_of(view.kind))
+            for step, view in zip(self.grid.steps, self._views, strict=False)
+        ]
+        accesses = (Access(view.kind, *strides) for view, strides in zip(self._views, self._strides, strict=True))
+        self.tail = Tail(ending.formula, tuple(accesses), ending.shape[-1], ending.float_operands)
+
+    def refs(self, pixel: int, count: int, channel: int = 0) -> list[Ref]:
+        """For `count` pixels of one run, from `channel` onwards."""
+        return [
+            view.ref(offset + channel * strides[1], (count, view.shape[-1] - channel), strides)
+            for view, strides, offset in zip(self._views, self._strides, self.grid.offsets(pixel), strict=False)
+        ]
+
+
+class Finish:
+    """Collects the arrays that a kernel's own last step needs, then completes it into an Ending."""
+
+    def __init__(self, lowering: Lowering, group: Group, total: str) -> None:
+        self._lowering, self._group = lowering, group
+        self.total = operand(0, total)
+        self._views: list[View] = []
+        self._float_bound = math.inf if total[0] == "f" else 0.0
+
+    def view(self, view: View, dtype: DType | None = None, bound: float = math.inf) -> Expr:
+        """An operand that broadcasts against the output."""
+        if view.shape and view.strides[-1]:
+            view = self._lowering.contiguous_channels(view)
+        self._views.append(view)
+        if view.kind[0] == "f":
+            self._float_bound = max(self._float_bound, bound)
+        return operand(len(self._views), view.kind if dtype is None else dtype)
+
+    def constant(self, array: Array) -> Expr:
+        if (array == array.flat[0]).all():
+            return const(array.flat[0], array.dtype)
+        # One bound for all the usual multipliers lets equal layers share a kernel.
+        return self.view(View.of(array), bound=0.5 if abs(array).max() <= 0.5 else math.inf)
+
+    def table(self, view: View) -> Expr:
+        """What `Lowering.tabulated` gave."""
+        return self.view(view) if view.buffer.data is None else self.constant(view.buffer.data.reshape(view.shape))
+
+    def ending(self, result: Expr, shape: Shape | None = None) -> Ending:
+        """With a `shape`, the views are reshaped to it."""
+        lowering, group = self._lowering, self._group
+        if group.formula:
+            result = group.formula(result, *(self.view(lowering.view(v), v.dtype) for v in group.operands[1:]))
+        (value,) = group.outputs
+        shape = shape or value.shape
+        output = lowering.output(value).reshaped(shape)
+        if output is None or not output.has_contiguous_channels:
+            output = lowering.reshaped(lowering.output(value, dense=True), shape)
+        operands = [lowering.reshaped(view.broadcast(value.shape), shape) for view in self._views]
+        operands = [lowering.contiguous_channels(view) if view.strides[-1] else view for view in operands]
+        return Ending(Formula.of(result), (output, *operands), self._float_bound)

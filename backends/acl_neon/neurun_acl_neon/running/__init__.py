@@ -1,1 +1,0 @@
-"""Ordering calls, laying out memory, and the native loop that runs them."""

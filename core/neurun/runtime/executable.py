@@ -1,0 +1,150 @@
+"""A compiled graph, and its launch at one set of shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from neurun.compiler.blame import blame
+from neurun.compiler.pipeline import Compiler
+from neurun.compiler.plan import Plan
+from neurun.compiler.specializing import Specialized
+from neurun.ir.graph import Graph
+from neurun.ir.sizes import Symbols
+from neurun.ir.types import Array, DType, Shape
+from neurun.runtime.executors import Execute, Executor, Watch
+from neurun.runtime.forking import CompileLock
+from neurun.runtime.free_sizes import Arguments, FixedPartitions, FreeWorkspace
+from neurun.runtime.host_loop import HostLoop
+
+
+class Toolchain(NamedTuple):
+    """What a session compiles with. It holds `lock` meanwhile."""
+
+    compiler: Compiler
+    executor: Executor
+    lock: CompileLock
+    watch: Watch | None = None
+
+
+class Launch(Protocol):
+    """An executable at one set of shapes. Arrays given to it are C-contiguous, aligned, and of the inputs' types."""
+
+    results: list[tuple[Shape, DType]]
+    """The outputs' types, if it `is_direct`."""
+    is_direct: bool
+    """Whether the shapes of the inputs decide those of the outputs, so that `execute` can serve."""
+    execute: Execute
+    """Runs from the inputs into the outputs. Any number of threads may do so at once."""
+
+    def compute(self, inputs: Sequence[Array]) -> list[Array]:
+        """The outputs, as new arrays."""
+
+    def plans(self) -> list[Plan]:
+        """Its own, and those that ran after it most recently."""
+
+
+class Later(Protocol):
+    """A graph that is planned once the run has computed its inputs."""
+
+    recent: SizedLaunch | None
+
+    def select(self, arrays: Sequence[Array], outer: Arguments) -> tuple[SizedLaunch, list[Array]]:
+        """The launch for these inputs, and those of them that it takes. `outer` are the earlier plan's arguments."""
+
+
+PlanLater = Callable[[Graph, Sequence[Shape | None], Sequence[int]], Later]
+"""From a graph, the usual shape of each input, and the positions of those whose contents it needs."""
+
+
+class Executable:
+    """A plan, then whatever had to wait for its results. It serves every run whose arguments pass its guards."""
+
+    def __init__(
+        self, specialized: Specialized, toolchain: Toolchain, symbols: Symbols | None, later: PlanLater
+    ) -> None:
+        head, tail = specialized.head, specialized.tail
+        # What goes straight from the inputs to the tail needs no copy.
+        computed = [value for value in head.outputs if value not in head.inputs] if tail else head.outputs
+        self.plan = toolchain.compiler.plan(Graph(head.inputs, computed) if tail else head)
+        self.nbytes, self._toolchain = self.plan.nbytes, toolchain
+        self._fixed_partitions = FixedPartitions(self.plan, toolchain.compiler, toolchain.lock, toolchain.watch)
+        self.is_batch = specialized.is_batch
+        self._idle = [self._workspace()]
+        self._dtypes = [value.dtype for value in self.plan.graph.outputs]
+        shapes = tuple(value.shape for value in self.plan.graph.outputs)
+        self._fit = symbols.evaluator(shapes, guarded=True) if symbols else lambda arguments: shapes
+        positions = {value: position for position, value in enumerate((*head.inputs, *computed))}
+        self.crossing = [positions[value] for value in head.outputs]
+        self.loops = [HostLoop(loop, positions, toolchain.compiler.limits, later) for loop in specialized.loops]
+        usual = [*[None] * len(head.outputs), *(x.shape for loop in specialized.loops for x in loop.inputs)]
+        self.tail = later(tail, usual, specialized.needed) if tail else None
+
+    def launch(self, arguments: Arguments) -> SizedLaunch | None:
+        """None where a guard fails."""
+        shapes = self._fit(arguments)
+        return None if shapes is None else SizedLaunch(self, arguments, list(zip(shapes, self._dtypes, strict=True)))
+
+    def _workspace(self) -> Callable[..., object]:
+        with self._toolchain.lock:
+            if self.plan.is_free:
+                return FreeWorkspace(self.plan, self._fixed_partitions, self._toolchain.watch).run
+            return self._toolchain.executor(self.plan)
+
+    def execute(self, arrays: tuple[Array, ...], arguments: Arguments | None = None) -> None:
+        """Run the plan alone, in a workspace that no other run is using. A free plan needs the `arguments`."""
+        try:
+            execute = self._idle.pop()
+        except IndexError:
+            execute = self._workspace()
+        try:
+            execute(arrays) if arguments is None else execute(arrays, arguments)
+        except Exception as error:
+            blame([partition.backend for partition in self.plan.partitions], "run the model", error)
+        finally:
+            self._idle.append(execute)
+
+    def shown(self, arguments: Arguments) -> Plan:
+        """The plan with the sizes of one run, for people and tools to look at."""
+        return self._fixed_partitions.whole(arguments) if self.plan.is_free else self.plan
+
+
+class SizedLaunch:
+    """The `Launch` of one executable."""
+
+    def __init__(self, executable: Executable, arguments: Arguments, results: list[tuple[Shape, DType]]) -> None:
+        self.executable, self.arguments, self.results = executable, arguments, results
+        self.is_direct = executable.tail is None
+        self.execute: Execute = executable.execute
+        if executable.plan.is_free:
+            self.execute = partial(executable.execute, arguments=arguments)
+
+    def compute(self, inputs: Sequence[Array]) -> list[Array]:
+        launch, results = self, self._advance(inputs)
+        while tail := launch.executable.tail:
+            launch, inputs = tail.select(results, launch.arguments)
+            results = launch._advance(inputs)
+        return results
+
+    def _advance(self, inputs: Sequence[Array]) -> list[Array]:
+        results = [np.empty(shape, dtype) for shape, dtype in self.results]
+        arrays = (*inputs, *results)
+        if results:
+            self.execute(arrays)
+        if not self.is_direct:
+            results = [arrays[position] for position in self.executable.crossing]
+            for loop in self.executable.loops:
+                results += loop.run(arrays, self.arguments)
+        return results
+
+    def plans(self) -> list[Plan]:
+        launches, pending = [], [self]
+        while pending:
+            launches.append(pending.pop())
+            executable = launches[-1].executable
+            later = [*(graph for loop in executable.loops for graph in (loop.entry, loop.turn)), executable.tail]
+            pending += [graph.recent for graph in reversed(later) if graph and graph.recent]
+        return [launch.executable.shown(launch.arguments) for launch in launches]

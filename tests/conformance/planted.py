@@ -94,6 +94,7 @@ BUGS = {
         Edit("compiler.py", "np.array(weights.quantization.zero_points)", "np.zeros(1)"), "*/weights_off_centre"
     ),
     "cache_key_without_weights": Bug(Edit("cache.py", CONTENTS, "None"), "*/lookalikes/weights", "a cache may"),
+    "instruction_21_is_lost": Bug(LONG_PARTITIONS, "*/drawn/*"),
     "rounds_towards_zero": Bug(
         scaler("np.sign(product) * (np.abs(product) >> shift)"), "Binary/*/precision/mul", "rounding is biased"
     ),
@@ -137,6 +138,14 @@ BUGS = {
         "a cache may",
     ),
     "fused_clamp_loses_its_upper_bound": Bug(CLAMPS_IN_PLACE, "*/clamped/*"),
+    "scratch_is_reused_after_8_instructions": Bug(
+        Edit(
+            "compiler.py",
+            "[(*operands, target) for target, (_, operands) in steps.items()]",
+            "[[x for x in (*steps[y][1], y) if x in list(steps)[max(i - 8, 0) :]] for i, y in enumerate(steps)]",
+        ),
+        "*/drawn/*",
+    ),
     "16_bit_scratch_addresses": Bug(
         Edit("compiler.py", "(scratch.offsets[value],", "(scratch.offsets[value] % 65536,"), "*/large_layers/*"
     ),

@@ -140,7 +140,7 @@ def test_options_that_write_files(ort, tmp_path):
 def test_options_of_a_run(ort):
     session, options = ort.InferenceSession(MODEL), ort.RunOptions()
     options.terminate = True
-    with pytest.raises(Exception, match="terminate"):
+    with pytest.raises(ort.capi.onnxruntime_pybind11_state.Fail, match="terminate"):
         session.run(None, FEED, options)
 
 

@@ -23,7 +23,7 @@ from neurun_onnx.control import ImportGraph, Subgraph
 from neurun_onnx.faults import Blame
 from neurun_onnx.nodes import OnnxNode
 from neurun_onnx.operators.movement import shape_of
-from neurun_onnx.operators.table import ints, number
+from neurun_onnx.operators.table import extents, number
 from neurun_onnx.scopes import Scope, Tensor, values_of
 from neurun_onnx.tensors import WORKING, Kind, native_dtype
 
@@ -39,7 +39,7 @@ def _packed(items: Items, dtype: DType) -> tuple[Value, Value]:
 
 
 def _unpacked(elements: Value, table: Value) -> Items:
-    numbers = iter(ints(table))
+    numbers = iter(extents(table))
     item_shapes = [[next(numbers) for _ in range(rank)] for rank in numbers]
     sizes, call = [math.prod(shape) for shape in item_shapes], elements.producer
     # Where the items were joined in this very plan, they are taken from before the join, and nothing is copied.
@@ -145,7 +145,7 @@ def _split(node: OnnxNode, operands: Operands) -> Tensor:
         if sizes is None and not keeps_axis:
             return shapes.unstack(x, axis)
         if sizes and sizes.rank:
-            return shapes.split(x, ints(sizes), axis)
+            return shapes.split(x, extents(sizes), axis)
         if (step := number(sizes or 1)) < 1:
             raise Invalid(f"cannot split into parts of {step}")
         return [shapes.slice_axes(x, {axis: slice(i, i + step)}) for i in range(0, x.shape[x.type.axis(axis)], step)]

@@ -8,13 +8,13 @@ from typing import Literal
 
 from neurun import Value, ops
 from neurun.errors import Invalid, Unsupported
-from neurun.plugin import Results
+from neurun.plugin import Results, sizes
 from neurun.recipes import shapes
 from neurun.recipes.basic import adjoint, binary, convert, reshape, transpose, unary
 from neurun_onnx.operators.fused import plus
 from neurun_onnx.operators.fused_quantized import scaled_matmul
 from neurun_onnx.operators.indexing import tensor_scatter
-from neurun_onnx.operators.table import contrib, ints
+from neurun_onnx.operators.table import contrib, extent
 
 
 def _heads(x: Value, count: int) -> Value:
@@ -66,7 +66,7 @@ def _attend(
         scores = scores + ops.Select()(_allowed_by(mask, q.shape[0], total), q.like(0), q.like(mask_filter_value))
     if unidirectional:
         before = past[0].shape[2] if past else 0
-        own = shapes.slice_axes(shapes.arange(before + q.shape[2]), {0: slice(before, None)})
+        own = shapes.arange(q.shape[2]) + before
         is_earlier = binary("less_equal", shapes.arange(total), shapes.expand_dims(own, 1))
         scores = ops.Select()(is_earlier, scores, q.like(-math.inf))
     return [_joined(ops.Softmax()(scores) @ v), k, v]
@@ -224,11 +224,9 @@ def group_query_attention(
         q, k, v = _heads(q, num_heads), _heads(k, kv_num_heads), _heads(v, kv_num_heads)
     else:
         q, k, v = shapes.split(_heads(q, num_heads + 2 * kv_num_heads), [num_heads, kv_num_heads, kv_num_heads], 1)
-    (batch, _, length, size), (total,) = q.shape, ints(total_length)
-    offsets = shapes.arange(length, "int64")
-    last_offset = shapes.slice_axes(offsets, {0: slice(length - 1, length)})
-    starts = binary("max", convert(reshape(last_positions, (batch, 1)), "int64") - last_offset, 0)
-    places = starts + offsets
+    (batch, _, length, size), total = q.shape, extent(total_length)
+    starts = binary("max", convert(reshape(last_positions, (batch, 1)), "int64") - (length - 1), 0)
+    places = starts + shapes.arange(length, "int64")
     if do_rotary:
         if not cosines or not sines:
             raise Invalid("do_rotary needs the cosines and the sines")
@@ -250,4 +248,4 @@ def group_query_attention(
 def _cached(past: Value | None, new: Value, starts: Value, total: int) -> Value:
     """A cache is either as long as the past, or has room for more."""
     past = past or shapes.slice_axes(new, {2: slice(0)})
-    return tensor_scatter(shapes.pad_axes(past, {2: (0, max(total - past.shape[2], 0))}), new, starts, axis=2)
+    return tensor_scatter(shapes.pad_axes(past, {2: (0, sizes.maximum(total - past.shape[2], 0))}), new, starts, axis=2)

@@ -98,13 +98,12 @@ def _pool_boxes(x: Value, images: Value, bins: Sequence[_Bins], sizes: Sizes, mo
         raise Unsupported(f"bins of {most[0]} by {most[1]} samples are too large", "set a sampling_ratio")
     table = reshape(shapes.to_channels_last(x), (batch * height * width, channels))
     rows, columns = map(_taps, bins, sizes, (height, width), most)
-    # By looking offsets up, the sizes need not be numbers yet, and an image index out of range is caught.
-    row_starts = shapes.slice_axes(shapes.arange(batch * height * width), {0: slice(None, None, width)})
-    row_starts = ops.Gather()(reshape(row_starts, (batch, height)), images)
+    # Looking each box's image up catches an index that is out of range.
+    first_rows = shapes.expand_dims(ops.Gather()(shapes.arange(batch), images), 1) * height
     counts = binary("max", binary("max", bins[0].samples, 0) * bins[1].samples, 1)
     terms: list[Value] = []
     for row, column in itertools.product(rows, columns):
-        place = shapes.expand_dims(ops.Gather(axis=1, batch_dims=1)(row_starts, row.place), 2)
+        place = shapes.expand_dims((first_rows + row.place) * width, 2)
         pixels = ops.Gather()(table, place + shapes.expand_dims(column.place, 1))
         share = row.weight / counts if mode == "avg" else row.weight
         weight = shapes.expand_dims(shapes.expand_dims(share, 2) * shapes.expand_dims(column.weight, 1), 3)
@@ -119,7 +118,7 @@ def _pool_boxes(x: Value, images: Value, bins: Sequence[_Bins], sizes: Sizes, mo
 
 def _taps(bins: _Bins, count: int, extent: int, most: int) -> list[_Tap]:
     """A sample up to one pixel outside the image reads its edge, and one further out reads zero."""
-    last = shapes.slice_axes(shapes.arange(extent, bins.size.dtype), {0: slice(extent - 1, extent)})
+    last = bins.size.like(extent - 1)
     edges, taps = bins.start + shapes.arange(count, bins.size.dtype) * bins.size, []
     for sample in range(max(most, 1)):
         position = edges + bins.size * (sample + 0.5) / binary("max", bins.samples, 1)

@@ -34,7 +34,9 @@ def support(results: list[Result], operation: str) -> str:
     """A case counts only if the backend itself was given the operation."""
     own = [result for result in results if result["operation"] == operation]
     passes = [result for result in own if result["status"] == "passed"]
-    counts = Counter(result["dtype"] for result in passes if operation in (*result["placed"], "graph"))
+    counts = Counter(
+        result["dtype"] for result in passes if {operation, f"{operation}Region"} & {*result["placed"], "graph"}
+    )
     if passes and not counts:
         return "core"
     tally = {dtype: (counts[dtype], total) for dtype, total in sorted(Counter(r["dtype"] for r in own).items())}

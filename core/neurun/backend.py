@@ -181,6 +181,8 @@ class Backend:
     """Whether its nodes may have a `Size` in their shapes. It must then `fuse`, in host memory, to a ResizableStep."""
     takes_regions: bool = False
     """Whether it is offered If and While whole, as IfRegion and WhileRegion."""
+    formulas: ClassVar[Sequence[Callable[..., Any]]] = ()
+    """`formula(op, node, *arrays)` for each operation whose quantized results it rounds otherwise than `cpu`."""
 
     def __init__(self, options: BackendOptions, threads: int) -> None:
         self.options, self.threads = options, threads

@@ -10,15 +10,17 @@ CHANNELS = [1, 2, 3, 4, 5, 8, 12, 16, 17, 24, 32, 40, 70]
 
 
 class Network:
-    def __init__(self, seed, dtype):
-        self.rng, self.dtype = np.random.default_rng(seed), np.dtype(dtype)
+    def __init__(self, seed, dtype, is_free=False):
+        """If it `is_free`, no layer has a batch, a height or a width among its parameters."""
+        self.rng, self.dtype, self.is_free = np.random.default_rng(seed), np.dtype(dtype), is_free
+        layers = [layer for layer in LAYERS if not is_free or layer not in BOUND_TO_SIZES]
         shape = (self.pick([1, 1, 2]), self.pick([1, 5, 12, 23]), self.pick([1, 6, 16, 35]), self.pick(CHANNELS))
         source = placeholder("x", shape, self.element())
         self.input = self.sample(shape, self.dtype)
         self.values = [source]
         for _ in range(self.rng.integers(3, 12)):
             x = self.values[-1] if self.rng.random() < 0.8 else self.pick(self.values)
-            y = self.pick(LAYERS)(self, x)
+            y = self.pick(layers)(self, x)
             if y is not None and y is not x and 0 < y.type.size < 150_000:
                 self.values.append(y)
         self.graph = Graph([source], [self.values[-1], *(v for v in self.values[1:-1] if self.rng.random() < 0.15)])
@@ -95,7 +97,7 @@ class Network:
 
     def combine(self, x):
         alike = [v for v in self.values if v.shape == x.shape]
-        shape = self.pick([(1,), x.shape[3:], (*x.shape[:3], 1)])
+        shape = self.pick([(1,), x.shape[3:], x.shape[3:] if self.is_free else (*x.shape[:3], 1)])
         other = self.pick([*alike, constant(self.sample(shape, self.dtype), self.element())])
         return ops.Binary(function=self.pick(["add", "add", "mul", "max"]), **self.ending())(x, other)
 
@@ -148,3 +150,4 @@ LAYERS = [
     *[Network.transposed, Network.pool, Network.excite, Network.activate, Network.softmax, Network.join, Network.join],
     *[Network.pad, Network.cut, Network.rearrange, Network.resize, Network.attend, Network.requantize],
 ]
+BOUND_TO_SIZES = [Network.cut, Network.rearrange]

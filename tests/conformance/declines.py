@@ -12,6 +12,7 @@ from unittest import mock
 from neurun.conformance import Subject, all_cases
 from neurun.plugin import Composite
 from neurun_acl_neon import targets
+from neurun_acl_neon.loading import host
 
 PINS = Path(__file__).with_suffix(".txt")
 HEADER = """\
@@ -26,7 +27,7 @@ def declined_by(decliner, cases):
     """Asking compiles nothing, so any machine can ask for any target."""
     subject = Subject("acl_cl") if decliner == "acl_cl" else Subject("acl_neon", {"target": decliner})
     with (
-        mock.patch.object(targets, "runnable_targets", return_value=list(targets.TARGETS.values())),
+        mock.patch.object(host, "runnable_targets", return_value=list(targets.TARGETS.values())),
         subject.asking() as accepts,
     ):
         return {case.name for case in cases if not all(map(accepts, _asked_nodes(case)))}

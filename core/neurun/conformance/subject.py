@@ -38,7 +38,7 @@ class Subject:
         self.backend = installed().backend(backend) if isinstance(backend, str) else backend
         self.name = self.backend.name
         self.options, self.threads, self.bit_exact = dict(options or {}), threads, bit_exact
-        self.formulas: Sequence[Formula] = getattr(self.backend, "formulas", ())
+        self.formulas: Sequence[Formula] = self.backend.formulas
         self._watch = Watch()
         self._sessions: list[Session] = []
 

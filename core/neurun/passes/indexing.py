@@ -123,7 +123,12 @@ def gather_to_slice(op: ops.Gather, node: Node, uses: Uses) -> Value | None:
     """Constant indices at even distances."""
     (x, indices), (y,) = node.inputs, node.outputs
     extent = x.shape[op.axis]
-    if indices.data is None or op.batch_dims or (is_fixed(extent) and indices.data.size > extent):
+    if (
+        indices.data is None
+        or op.batch_dims
+        or not indices.data.size
+        or (is_fixed(extent) and indices.data.size > extent)
+    ):
         return None
     places = indices.data.astype(np.int64).ravel()
     if is_fixed(extent) and op.wrap:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, Generic, Protocol, TypeVar, get_args, runtime_checkable
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, get_args, runtime_checkable
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -21,6 +21,8 @@ from neurun.ir.value import Value
 Context = TypeVar("Context")
 Buffer = TypeVar("Buffer")
 Generator = TypeVar("Generator", bound=Callable[..., Any])
+
+Precision = Literal["float32", "float16", "bfloat16"]
 
 
 class Buffers(Protocol):
@@ -181,6 +183,8 @@ class Backend:
     """Whether its nodes may have a `Size` in their shapes. It must then `fuse`, in host memory, to a ResizableStep."""
     takes_regions: bool = False
     """Whether it is offered If and While whole, as IfRegion and WhileRegion."""
+    precision: Precision = "float32"
+    """What it may narrow float32 tensors and weights to. The session sets it after the constructor, before `claim`."""
     formulas: ClassVar[Sequence[Callable[..., Any]]] = ()
     """`formula(op, node, *arrays)` for each operation whose quantized results it rounds otherwise than `cpu`."""
 

@@ -42,6 +42,7 @@ class Recipe:
     outputs: tuple[str, ...] | None
     shapes: Mapping[str, Dimensions | None]
     options: Options
+    precision: str | None
     placement: Pins | Schedule
     executor: str | None
     limits: Limits
@@ -56,10 +57,13 @@ class Engine:
         self.recipe, self.lock = recipe, lock
         self.registry = recipe.registry or installed()
         self.threads = settings.thread_count(recipe.threads)
+        self.precision = settings.precision_name(recipe.precision)
         pins, names, executor = _placing(recipe)
         self.executor = settings.executor_name(executor)
         self.graph = self._load(recipe.signature)
         self.backends = open_backends(names, pins.backend_names, recipe.options, self.threads, self.registry)
+        for backend in self.backends:
+            backend.precision = self.precision
         self._branch_workers = Workers(self.threads * len(self.backends))
         weakref.finalize(self, _release, self.backends, self._branch_workers).atexit = False
         self.toolchain = self.toolchain_for(pins)

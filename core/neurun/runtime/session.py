@@ -72,6 +72,7 @@ class Session:
             outputs=settings.output_names(outputs),
             shapes=settings.input_shapes(shapes),
             options=settings.backend_options(options),
+            precision=None,
             placement=read_placement(settings.variable("PLACEMENT") if placement is None else placement),
             executor=executor,
             limits=limits,
@@ -90,7 +91,7 @@ class Session:
         self._engine: Engine | None = engine
         self.inputs, self.outputs = engine.main.inputs, engine.main.outputs
         self.backends = tuple(backend.name for backend in engine.backends)
-        self.threads = engine.threads
+        self.threads, self.precision = engine.threads, engine.precision
         self._in_turn, self._at_once = Workers(1), Workers(engine.threads)
 
     def run(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Literal, TypeVar, cast, get_args
 
+from neurun.backend import Precision
 from neurun.errors import BackendError, InputError
 from neurun.runtime.backends import Options
 from neurun.runtime.cpus import usable_cpus
@@ -77,6 +78,13 @@ def executor_name(given: str | None) -> ExecutorName:
     if name not in get_args(ExecutorName):
         raise InputError(f"there is no executor {name!r}", choose_from(name, get_args(ExecutorName)))
     return cast(ExecutorName, name)
+
+
+def precision_name(given: str | None) -> Precision:
+    name = of_kind(given, str, "precision") or variable("PRECISION") or "float32"
+    if name not in get_args(Precision):
+        raise InputError(f"there is no precision {name!r}", choose_from(name, get_args(Precision)))
+    return cast(Precision, name)
 
 
 def backend_options(given: Options | None) -> Options:

@@ -180,7 +180,10 @@ class Backend:
     stages: StageGenerator[Any]
     memory: Memory[Any] = HOST
     takes_free_sizes: bool = False
-    """Whether its nodes may have a `Size` in their shapes. It must then `fuse`, in host memory, to a ResizableStep."""
+    """Whether its nodes may have a `Size` in their shapes. It must then `fuse` to a ResizableStep.
+
+    In a plan whose sizes are free, steps are given host arrays whatever the backend's `memory`.
+    """
     takes_regions: bool = False
     """Whether it is offered If and While whole, as IfRegion and WhileRegion."""
     precision: Precision = "float32"

@@ -11,12 +11,12 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, get_args,
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from neurun.compiler.memory_plan import ALIGNMENT, MemoryPlan
 from neurun.errors import BackendError
 from neurun.ir.graph import Graph, Node
 from neurun.ir.operation import Operation
 from neurun.ir.types import Array, TensorType
 from neurun.ir.value import Value
+from neurun.memory_plan import ALIGNMENT, MemoryPlan
 
 Context = TypeVar("Context")
 Buffer = TypeVar("Buffer")

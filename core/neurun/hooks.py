@@ -4,32 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import pluggy
 
+from neurun.backend import Backend
+from neurun.ir.graph import Node
 from neurun.ir.operation import Operation, Results
 from neurun.ir.types import TensorType
 from neurun.ir.value import Value
-
-if TYPE_CHECKING:
-    from neurun.backend import Backend
-    from neurun.compiler.rewriting import Rewrite
-    from neurun.compiler.validator import Rule
-    from neurun.conformance import Case, Check
-    from neurun.loading import Loader
-    from neurun.registry import Registry
+from neurun.model_file import Loader
+from neurun.passes.rewrite import Rewrite
 
 INTERFACE_VERSION = 1
 
 hookspec = pluggy.HookspecMarker("neurun")
 hookimpl = pluggy.HookimplMarker("neurun")
 
+Rule = Callable[[Any, Node], None]
+"""`rule(op, node)` raises Invalid to refuse a node. The annotation of `op` says which operations it checks."""
+
 CustomOperator = Callable[[bytes, Sequence[Value | None], Sequence[TensorType]], Results]
 """From a custom operator's options, inputs and declared output types to its results."""
 
-VectorReader = Callable[[Path], "Sequence[Check]"]
-"""From a folder of test vectors to a conformance check for each."""
+VectorReader = Callable[[Path], Sequence[Any]]
+"""From a folder of test vectors to a `neurun.conformance.Check` for each."""
 
 
 class Hooks(Protocol):
@@ -50,8 +49,8 @@ class Hooks(Protocol):
         """Graph passes."""
 
     @hookspec
-    def neurun_loaders(self, registry: Registry) -> Sequence[Loader]:
-        """Model formats. A loader may keep `registry`, to see later what other plugins offer."""
+    def neurun_loaders(self, registry: Any) -> Sequence[Loader]:
+        """Model formats. A loader may keep the Registry, to see later what other plugins offer."""
 
     @hookspec
     def neurun_tflite_operators(self) -> Mapping[str, CustomOperator]:
@@ -62,8 +61,8 @@ class Hooks(Protocol):
         """Typer functions to offer as `neurun NAME`."""
 
     @hookspec
-    def neurun_cases(self) -> Iterable[Case]:
-        """Conformance cases. Called only when the suite is collected."""
+    def neurun_cases(self) -> Iterable[Any]:
+        """Each is a `neurun.conformance.Case`. Called only when the suite is collected."""
 
     @hookspec
     def neurun_vector_readers(self) -> Mapping[str, VectorReader]:

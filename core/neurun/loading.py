@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from neurun.errors import ModelError, NeurunError
 from neurun.hub import HubFile, is_address
 from neurun.ir.graph import Graph
-from neurun.limits import Limits
+from neurun.model_file import Loader, ModelFile
+from neurun.registry import installed
 
 
 @runtime_checkable
@@ -24,23 +24,6 @@ class Message(Protocol):
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Message
 ModelLike = ModelSource | Graph
-
-
-@dataclass(frozen=True)
-class ModelFile:
-    data: bytes = field(repr=False)
-    path: Path | None = None
-    signature: str | None = None
-    limits: Limits = field(default_factory=Limits)
-
-
-class Loader(Protocol):
-    name: str
-
-    def recognises(self, data: bytes) -> bool:
-        """Judge by the contents, cheaply, and without importing the parser."""
-
-    def load(self, file: ModelFile) -> Graph: ...
 
 
 _LOOKALIKES = {
@@ -70,8 +53,6 @@ def read_model(model: ModelSource) -> tuple[bytes, Path | None]:
 
 def _read_folder(folder: Path) -> bytes:
     """A loader whose models may be folders packs one into the file form that it recognises."""
-    from neurun.registry import installed
-
     for loader in installed().loaders.values():
         if hasattr(loader, "read_folder") and (data := loader.read_folder(folder)):
             return bytes(data)
@@ -80,8 +61,6 @@ def _read_folder(folder: Path) -> bytes:
 
 def _download(address: str) -> Path:
     """Into the Hugging Face cache, with the files that the model's loader says it needs."""
-    from neurun.registry import installed
-
     remote = HubFile(address)
     file = ModelFile(*read_model(remote.path))
     for loader in installed().loaders.values():

@@ -20,12 +20,11 @@ from neurun.backend import (
 )
 from neurun.compiler.derived import derive
 from neurun.compiler.fusion import Group, group_nodes
-from neurun.compiler.memory_plan import MemoryPlan, plan_memory
 from neurun.compiler.placement import UnsupportedNodes
-from neurun.compiler.rewriting import Rewrite, Uses, rewrite_graph
-from neurun.compiler.validator import OperationValidator, Rule
+from neurun.compiler.rewriting import rewrite_graph
+from neurun.compiler.validator import OperationValidator
 from neurun.disk_cache import DiskCache
-from neurun.hooks import INTERFACE_VERSION, CustomOperator, VectorReader, hookimpl
+from neurun.hooks import INTERFACE_VERSION, CustomOperator, Rule, VectorReader, hookimpl
 from neurun.ir import sizes
 from neurun.ir.graph import Graph, Node, State, unique_names
 from neurun.ir.operation import Composite, Operation, Results, defer
@@ -33,10 +32,13 @@ from neurun.ir.padding import same_padding
 from neurun.ir.types import UNKNOWN, Array, DType, Shape, TensorType, broadcast_shapes, integer_range
 from neurun.ir.value import Call, Value
 from neurun.limits import check_loop_time
-from neurun.loading import Loader, ModelFile, loader_for, read_model
+from neurun.loading import loader_for, read_model
+from neurun.memory_plan import MemoryPlan, plan_memory
+from neurun.model_file import Loader, ModelFile
 from neurun.ops.accumulation import Accumulation
 from neurun.ops.control import IfRegion, WhileRegion
 from neurun.ops.size_tensor import SizeTensor, number_tensor, size_tensor
+from neurun.passes.rewrite import Rewrite, Uses
 from neurun.registry import Registry, installed
 from neurun.runtime.backends import open_backend
 from neurun.runtime.cpus import usable_cpus

@@ -5,20 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import pluggy
 
 from neurun import ops
 from neurun.backend import Backend, annotated_operations
 from neurun.errors import BackendError
-from neurun.hooks import INTERFACE_VERSION, CustomOperator, Hooks, VectorReader
+from neurun.hooks import INTERFACE_VERSION, CustomOperator, Hooks, Rule, VectorReader
 from neurun.ir.operation import Operation
-
-if TYPE_CHECKING:
-    from neurun.compiler.rewriting import Rewrite
-    from neurun.compiler.validator import Rule
-    from neurun.loading import Loader
+from neurun.model_file import Loader
+from neurun.passes.rewrite import Rewrite
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ TARGET_NAMES = [target.name for target in runnable_targets() if target.name not 
 
 
 def layer(shape, kernel, filters, kept=1.0):
-    """A convolution with a residual tail, and an input for it."""
+    """A convolution with a residual epilogue, and an input for it."""
     rng = np.random.default_rng(0)
     x, residual = placeholder("x", shape), placeholder("residual", (*shape[:3], filters))
     weights = rng.standard_normal((filters, *kernel, shape[3])) * (rng.random((filters, *kernel, shape[3])) < kept)

@@ -1,4 +1,4 @@
-"""For code generators: grouping elementwise nodes into single formulas, and into the tails of other kernels."""
+"""For code generators: grouping elementwise nodes into single formulas, and into the epilogues of other kernels."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def group_nodes(graph: Graph, accepts: Callable[[Group], bool]) -> list[Group]:
         group = _alone(node)
         refused: set[Value] = set()
         while candidates := [v for v in group.operands[bool(group.head) :] if v in groups and v not in refused]:
-            # The latest first: of two convolutions that are added, it is the one that can take the sum as its tail.
+            # The latest first: of two convolutions that are added, it is the one that can take the sum as its epilogue.
             value = max(candidates, key=lambda v: groups[v].nodes[-1].call.serial)
             reads = sum(member.inputs.count(value) for member in group.nodes)
             merged = _merge(groups[value], group) if reads == graph.read_counts[value] else None

@@ -9,7 +9,6 @@ from typing import Any
 
 from neurun.backend import HOST, Backend, Buffers, Fused, Memory, Stage, Step
 from neurun.compiler.blame import blaming
-from neurun.compiler.memory_plan import MemoryPlan, plan_memory, side_by_side
 from neurun.compiler.partitioning import consecutive_runs, independent_runs
 from neurun.compiler.placement import Placement
 from neurun.errors import BackendError
@@ -17,6 +16,7 @@ from neurun.ir.graph import Graph, Node
 from neurun.ir.sizes import example, guarded_equality
 from neurun.ir.value import Value
 from neurun.limits import Limits
+from neurun.memory_plan import MemoryPlan, plan_memory, side_by_side
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,37 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache, cached_property
-from typing import Any, Protocol
 
 from neurun.backend import annotated_operations
 from neurun.compiler.folding import ConstantPool, Fold
 from neurun.compiler.specializing import new_nodes
 from neurun.errors import Invalid
 from neurun.ir.graph import Graph, Node
-from neurun.ir.operation import Results, as_values
+from neurun.ir.operation import as_values
 from neurun.ir.sizes import guarded_equality
 from neurun.ir.value import Call, Value
+from neurun.passes.rewrite import Rewrite
 
 # How deep rewrites of what rewrites made may nest. The node that reaches it stays as it is.
 _MOST_NESTED = 48
-
-
-class Uses(Protocol):
-    def sole_producer(self, value: Value) -> Call | None:
-        """The call that makes `value`, provided that the value is read once and is not an output."""
-
-    def readers(self, constant: Value) -> int:
-        """How many nodes read the constant in the graph as it was given."""
-
-
-Rewrite = Callable[[Any, Node, Uses], Results | None]
-"""`rewrite(op, node, uses)` gives values equal to the node's outputs, or None.
-
-The annotation of `op` says which operations it is offered. The node's inputs are already rewritten, and the
-nodes it makes are rewritten in turn.
-"""
 
 
 def rewrite_graph(graph: Graph, rewrites: Iterable[Rewrite], fold: Fold = lambda node: None) -> Graph:

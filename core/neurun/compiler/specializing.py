@@ -33,17 +33,17 @@ class PendingLoop(NamedTuple):
 
 @dataclass(frozen=True)
 class Specialized:
-    """`head` is concrete. Without a `tail`, its outputs are the graph's.
+    """`first` is concrete. Without a `rest`, its outputs are the graph's.
 
-    Otherwise the `loops` run on its outputs, and the tail takes its outputs followed by the loops'. The tail
+    Otherwise the `loops` run on its outputs, and the rest takes its outputs followed by the loops'. The rest
     must be specialized in turn, with the contents of the inputs at the positions `needed` as constants.
 
     `is_batch` says that it was widened from one sample to many.
     """
 
-    head: Graph
+    first: Graph
     loops: tuple[PendingLoop, ...] = ()
-    tail: Graph | None = None
+    rest: Graph | None = None
     needed: tuple[int, ...] = ()
     is_batch: bool = False
 
@@ -102,9 +102,9 @@ class _Specializer:
             return Specialized(Graph(fed, outputs))
         self._cross(outputs)
         crossing = list(self._frontier)
-        tail = Graph([*crossing, *(value for loop in self._loops for value in loop.outputs)], outputs)
+        rest = Graph([*crossing, *(value for loop in self._loops for value in loop.outputs)], outputs)
         needed = tuple(position for position, value in enumerate(crossing) if self._frontier[value])
-        return Specialized(Graph(fed, crossing), tuple(self._loops), tail, needed)
+        return Specialized(Graph(fed, crossing), tuple(self._loops), rest, needed)
 
     def _copied(self, values: Sequence[Value]) -> tuple[Value, ...]:
         return tuple([self._copies.get(value, value) for value in values])
@@ -114,7 +114,7 @@ class _Specializer:
 
     def _cross(self, values: Sequence[Value]) -> None:
         for value in values:
-            # Sizes are not computed by the head for the tail: their node is part of both.
+            # Sizes are not computed by the first graph for the rest: their node is part of both.
             if not value.is_known and value in self._concrete:
                 self._frontier.setdefault(value, False)
 

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from neurun.backend import annotated_operations
 from neurun.errors import Invalid, NeurunError
+from neurun.hooks import Rule
 from neurun.ir.graph import Graph, Node
 from neurun.ir.value import Value
 from neurun.limits import Limits
-
-Rule = Callable[[Any, Node], None]
-"""`rule(op, node)` raises Invalid to refuse a node. The annotation of `op` says which operations it checks."""
 
 
 def check_size(value: Value, limits: Limits) -> None:

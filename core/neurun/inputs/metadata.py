@@ -12,7 +12,8 @@ from neurun.errors import InputError, ModelError
 from neurun.hub import HubFile, is_address
 from neurun.inputs.hub_configs import read_configs
 from neurun.inputs.preprocessing import ANY_TENSOR, Preprocessing
-from neurun.loading import ModelFile, loader_for, read_model
+from neurun.loading import loader_for, read_model
+from neurun.model_file import ModelFile
 from neurun.registry import Registry, installed
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from numpy.polynomial import polynomial as poly
 
 from neurun import ops
-from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.formulas.functions import UnaryFunction
 from neurun.ir.graph import Node
 from neurun.ir.value import Call, Value
 from neurun.passes.fusing import LARGEST_MOVED_ADDEND
 from neurun.passes.matching import either_way, is_real, scalar, scaled, shifted
+from neurun.passes.rewrite import Rewrite, Uses
 from neurun.recipes.basic import unary
 
 _GELU_SLOPE = math.sqrt(2 / math.pi)

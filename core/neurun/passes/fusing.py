@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from neurun import ops
-from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.ir.graph import Node
 from neurun.ir.padding import Padding
 from neurun.ir.sizes import is_fixed
 from neurun.ir.types import Array
 from neurun.ir.value import Call, Value
 from neurun.passes.matching import channel_vector, is_per_channel, is_real
+from neurun.passes.rewrite import Rewrite, Uses
 from neurun.recipes.basic import binary, reshape, unary
 from neurun.recipes.shapes import slice_axes
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from neurun import ops
-from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.ir.graph import Node
 from neurun.ir.sizes import is_fixed
 from neurun.ir.value import Call, Value, constant
 from neurun.passes.matching import channel_vector, either_way, is_real, operands, shifted, unreshaped
+from neurun.passes.rewrite import Rewrite, Uses
 from neurun.recipes.basic import binary, convert, reshape
 from neurun.recipes.elementary import log1p
 

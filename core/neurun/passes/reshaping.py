@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from neurun import ops
-from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.ir.graph import Node
 from neurun.ir.types import Shape
 from neurun.ir.value import Call, Value
 from neurun.passes.axes import common_factors
 from neurun.passes.matching import is_per_channel, padded_shape, unreshaped
+from neurun.passes.rewrite import Rewrite, Uses
 from neurun.recipes.basic import reshape
 
 _MOVEMENTS = (ops.Transpose, ops.Slice, ops.Concat, ops.Gather, ops.Pad)

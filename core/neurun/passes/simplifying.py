@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from neurun import ops
-from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.formulas.functions import UnaryFunction
 from neurun.formulas.numbers import stored_bounds
 from neurun.ir.graph import Node
@@ -16,6 +15,7 @@ from neurun.ir.types import broadcast_shapes, integer_range
 from neurun.ir.value import Call, Value, constant
 from neurun.passes.axes import keeps_order
 from neurun.passes.matching import is_per_channel, is_real, operands, scalar
+from neurun.passes.rewrite import Rewrite, Uses
 from neurun.recipes.basic import reshape, transpose, unary
 
 _POWERS: dict[float | None, UnaryFunction] = {2: "square", 0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from neurun import ops
-from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.ir.graph import Node
 from neurun.ir.types import MAX_RANK
 from neurun.ir.value import Call, Value
 from neurun.passes.axes import common_factors, inverse, keeps_order
 from neurun.passes.matching import is_per_channel, padded_shape
+from neurun.passes.rewrite import Rewrite, Uses
 from neurun.recipes.basic import reshape, transpose
 
 T = TypeVar("T")

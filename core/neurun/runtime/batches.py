@@ -22,9 +22,9 @@ _MOST_BATCHED_BYTES = 1 << 30
 
 def widened(single: Specialized, varying: Sequence[int], count: int, compiler: Compiler) -> Specialized:
     """The graph for `count` samples at once, where no node can mix them and they fit. Otherwise `single` itself."""
-    if single.tail:
+    if single.rest:
         return single
-    graph, limits = compiler.optimize(single.head), compiler.limits
+    graph, limits = compiler.optimize(single.first), compiler.limits
     room = min(_MOST_BATCHED_BYTES, limits.tensor_bytes, limits.memory_bytes)
     fits = all(count * amount <= room for amount in live_bytes(graph))
     batched = batch_graph(graph, varying, count) if fits else None

@@ -14,7 +14,8 @@ from neurun.compiler.placement import Pins
 from neurun.errors import InputError
 from neurun.ir.graph import Graph
 from neurun.limits import Limits
-from neurun.loading import ModelFile, load_graph, loader_for
+from neurun.loading import load_graph, loader_for
+from neurun.model_file import ModelFile
 from neurun.registry import Registry, installed
 from neurun.runtime import settings
 from neurun.runtime.backends import Options, close_backends, open_backends

@@ -66,10 +66,10 @@ class Executable:
     def __init__(
         self, specialized: Specialized, toolchain: Toolchain, symbols: Symbols | None, later: PlanLater
     ) -> None:
-        head, tail = specialized.head, specialized.tail
-        # What goes straight from the inputs to the tail needs no copy.
-        computed = [value for value in head.outputs if value not in head.inputs] if tail else head.outputs
-        self.plan = toolchain.compiler.plan(Graph(head.inputs, computed) if tail else head)
+        first, rest = specialized.first, specialized.rest
+        # What goes straight from the inputs to the rest needs no copy.
+        computed = [value for value in first.outputs if value not in first.inputs] if rest else first.outputs
+        self.plan = toolchain.compiler.plan(Graph(first.inputs, computed) if rest else first)
         self.nbytes, self._toolchain = self.plan.nbytes, toolchain
         self._fixed_partitions = FixedPartitions(self.plan, toolchain.compiler, toolchain.lock, toolchain.watch)
         self.is_batch = specialized.is_batch
@@ -77,11 +77,11 @@ class Executable:
         self._dtypes = [value.dtype for value in self.plan.graph.outputs]
         shapes = tuple(value.shape for value in self.plan.graph.outputs)
         self._fit = symbols.evaluator(shapes, guarded=True) if symbols else lambda arguments: shapes
-        positions = {value: position for position, value in enumerate((*head.inputs, *computed))}
-        self.crossing = [positions[value] for value in head.outputs]
+        positions = {value: position for position, value in enumerate((*first.inputs, *computed))}
+        self.crossing = [positions[value] for value in first.outputs]
         self.loops = [HostLoop(loop, positions, toolchain.compiler.limits, later) for loop in specialized.loops]
-        usual = [*[None] * len(head.outputs), *(x.shape for loop in specialized.loops for x in loop.inputs)]
-        self.tail = later(tail, usual, specialized.needed) if tail else None
+        usual = [*[None] * len(first.outputs), *(x.shape for loop in specialized.loops for x in loop.inputs)]
+        self.rest = later(rest, usual, specialized.needed) if rest else None
 
     def launch(self, arguments: Arguments) -> SizedLaunch | None:
         """None where a guard fails."""
@@ -117,15 +117,15 @@ class SizedLaunch:
 
     def __init__(self, executable: Executable, arguments: Arguments, results: list[tuple[Shape, DType]]) -> None:
         self.executable, self.arguments, self.results = executable, arguments, results
-        self.is_direct = executable.tail is None
+        self.is_direct = executable.rest is None
         self.execute: Execute = executable.execute
         if executable.plan.is_free:
             self.execute = partial(executable.execute, arguments=arguments)
 
     def compute(self, inputs: Sequence[Array]) -> list[Array]:
         launch, results = self, self._advance(inputs)
-        while tail := launch.executable.tail:
-            launch, inputs = tail.select(results, launch.arguments)
+        while rest := launch.executable.rest:
+            launch, inputs = rest.select(results, launch.arguments)
             results = launch._advance(inputs)
         return results
 
@@ -145,6 +145,6 @@ class SizedLaunch:
         while pending:
             launches.append(pending.pop())
             executable = launches[-1].executable
-            later = [*(graph for loop in executable.loops for graph in (loop.entry, loop.turn)), executable.tail]
+            later = [*(graph for loop in executable.loops for graph in (loop.entry, loop.turn)), executable.rest]
             pending += [graph.recent for graph in reversed(later) if graph and graph.recent]
         return [launch.executable.shown(launch.arguments) for launch in launches]

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from neurun.errors import InputError
 from neurun.ir.graph import Graph
-from neurun.loading import ModelFile
+from neurun.model_file import ModelFile
 from neurun.runtime.settings import ExecutorName
 
 _VERSION = 1

@@ -11,7 +11,8 @@ from neurun.errors import InputError, LimitExceeded
 from neurun.ir.graph import Graph
 from neurun.ir.types import Array, Shape
 from neurun.limits import Limits
-from neurun.loading import ModelFile, ModelLike, read_model
+from neurun.loading import ModelLike, read_model
+from neurun.model_file import ModelFile
 from neurun.registry import Registry
 from neurun.runtime import settings
 from neurun.runtime.backends import Options

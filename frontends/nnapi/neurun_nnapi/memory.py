@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from neurun_nnapi.codes import OperandCode, ResultCode
 from neurun_nnapi.errors import NnapiError, bad_data, bad_state
 from neurun_nnapi.operands import OperandType, byte_view
 
-if TYPE_CHECKING:
-    from neurun_nnapi.compilation import Compilation
-
 # The mmap module lacks these on Windows.
 _PROT_READ, _PROT_WRITE = 1, 2
+
+
+class Compiled(Protocol):
+    """What memory needs of a Compilation."""
+
+    def operand_type(self, role: str, index: int) -> OperandType: ...
 
 
 class Role(NamedTuple):
     """An input or output of a compilation."""
 
-    compilation: Compilation
+    compilation: Compiled
     kind: str
     position: int
 
@@ -115,10 +118,10 @@ class MemoryDesc:
         # Until the first role sets the element type, this only collects dimensions.
         self.type = OperandType(OperandCode.TENSOR_BOOL8)
 
-    def add_input_role(self, compilation: Compilation, index: int, frequency: float = 1.0) -> None:
+    def add_input_role(self, compilation: Compiled, index: int, frequency: float = 1.0) -> None:
         self._add(Role(compilation, "input", index), frequency)
 
-    def add_output_role(self, compilation: Compilation, index: int, frequency: float = 1.0) -> None:
+    def add_output_role(self, compilation: Compiled, index: int, frequency: float = 1.0) -> None:
         self._add(Role(compilation, "output", index), frequency)
 
     def _add(self, role: Role, frequency: float) -> None:

@@ -6,7 +6,7 @@ import graphlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,12 @@ from neurun import Graph, Session, Value, constant
 from neurun.recipes.basic import convert
 from neurun_nnapi.codes import OperationCodeEx
 from neurun_nnapi.errors import bad_data
-from neurun_nnapi.operands import Operand
-
-if TYPE_CHECKING:
-    from neurun_nnapi.operations.table import Step
+from neurun_nnapi.operands import Operand, Subgraph
+from neurun_nnapi.operations.table import Step
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class Network(Subgraph):
     """`steps` are in the order they were added. `settled` has the operands that were given a value, or none."""
 
     steps: Sequence[Step]
@@ -80,7 +78,6 @@ class Network:
         }
 
     def apply(self, inputs: Sequence[Value | None], within: str = "") -> list[Value]:
-        """`within` leads the names of a referenced model's nodes."""
         given: dict[int, Any] = {operand.number: value for operand, value in zip(self.inputs, inputs, strict=True)}
         values = self._settled_values | given
         for step in self.running_order:

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurun import ElementType, Quantization, TensorType
+from neurun import ElementType, Quantization, TensorType, Value
 from neurun.errors import Invalid
 from neurun.plugin import Array, DType, Shape, integer_range
 from neurun_nnapi.codes import OperandCode
 from neurun_nnapi.errors import bad_data, member
-
-if TYPE_CHECKING:
-    from neurun_nnapi.network import Network
 
 _SCALARS = {
     OperandCode.FLOAT32: "float32",
@@ -167,7 +165,18 @@ class Operand(NamedTuple):
 
     number: int
     type: OperandType
-    value: Array | Network | None = None
+    value: Array | Subgraph | None = None
+
+
+class Subgraph(ABC):
+    """A finished model, as an operand that refers to it sees it."""
+
+    inputs: Sequence[Operand]
+    outputs: Sequence[Operand]
+
+    @abstractmethod
+    def apply(self, inputs: Sequence[Value | None], within: str = "") -> list[Value]:
+        """`within` leads the names of its nodes."""
 
 
 def operand_bytes(type: OperandType, value: Any) -> bytes:

@@ -9,7 +9,7 @@ from neurun.plugin import sizes
 from neurun_acl_neon.codegen.builder import Index, Reg, literal, literals, size_of
 from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.vectors import Vectors
-from neurun_acl_neon.kernels.tail import Tail, Total, vector_spans
+from neurun_acl_neon.kernels.epilogue import Epilogue, Total, vector_spans
 from neurun_acl_neon.targets import Arithmetic, Target
 
 
@@ -26,11 +26,11 @@ class Patch:
 
 @dataclass(frozen=True)
 class Gemm(Kernel):
-    """Tiles of `pixels` by `channels`. Words: tiles, blocks of channels, weights, the rows, the tail's arrays.
+    """Tiles of `pixels` by `channels`. Words: tiles, blocks of channels, weights, the rows, the epilogue's arrays.
 
     A block of weights is its bias, then the vectors of each step. With a `fold`, neighbouring lanes take
     different inputs of one channel and are added up at the end, which fills vectors when channels are few.
-    If `flat`, the totals of neighbouring pixels are closed up into whole vectors for the tail.
+    If `flat`, the totals of neighbouring pixels are closed up into whole vectors for the epilogue.
     With a `weight_stride`, weights are instead a plain matrix of inputs by channels, and there is no bias.
     If it `fetches_ahead`, two last words give memory to bring into cache meanwhile, and its bytes for each step.
     `input_sum_factor` times the sum of a pixel's inputs is added to its totals: the weights' zero point.
@@ -42,7 +42,7 @@ class Gemm(Kernel):
     patch: Patch
     pixels: int
     channels: int
-    tail: Tail
+    epilogue: Epilogue
     fold: int = 1
     flat: bool = False
     weight_stride: int | None = None
@@ -51,17 +51,17 @@ class Gemm(Kernel):
 
     def emit(self, b: Vectors, words: Words) -> None:
         tiles, blocks, weights = words.integer(), words.integer(), words.pointer()
-        rows, arrays = words.array(self.patch.rows), self.tail.pointers(words)
+        rows, arrays = words.array(self.patch.rows), self.epilogue.pointers(words)
         emitter = _Emitter(self, b, rows, _Fetcher(b, words) if self.fetches_ahead else None)
 
         def tile(tile_index: Index) -> None:
             sums = emitter.input_sums(tile_index) if self.input_sum_factor else None
-            at_tile = self.tail.advance(b, arrays, pixels=tile_index, times=self.pixels)
+            at_tile = self.epilogue.advance(b, arrays, pixels=tile_index, times=self.pixels)
 
             def block(block_index: Index) -> None:
-                at_block = self.tail.advance(b, at_tile, channels=block_index, times=self.channels)
+                at_block = self.epilogue.advance(b, at_tile, channels=block_index, times=self.channels)
                 totals = emitter.accumulate(tile_index, b.offset(weights, block_index, emitter.block_bytes), sums)
-                self.tail.store(b, at_block, emitter.unfold(totals))
+                self.epilogue.store(b, at_block, emitter.unfold(totals))
 
             b.loop(blocks, block)
 

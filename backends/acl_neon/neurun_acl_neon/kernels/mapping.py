@@ -17,8 +17,8 @@ from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.simplify import simplified
 from neurun_acl_neon.codegen.storing import Piece, final_table, store_results
 from neurun_acl_neon.codegen.vectors import Vectors
+from neurun_acl_neon.kernels.epilogue import vector_spans
 from neurun_acl_neon.kernels.reducing import sweep_masked
-from neurun_acl_neon.kernels.tail import vector_spans
 
 
 class Strided(NamedTuple):

@@ -14,8 +14,8 @@ from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.rendering import cast, lowest, render
 from neurun_acl_neon.codegen.storing import Piece, store_results
 from neurun_acl_neon.codegen.vectors import Vectors
+from neurun_acl_neon.kernels.epilogue import Epilogue, Total
 from neurun_acl_neon.kernels.reducing import fold_row, sweep_row
-from neurun_acl_neon.kernels.tail import Tail, Total
 
 _EXP = Formula.of(exp_of_negative(operand(0, "float32")))
 
@@ -132,18 +132,18 @@ class QuantizedSoftmax(Kernel):
 
 @dataclass(frozen=True)
 class Standardisation(Kernel):
-    """Each row less its mean, over its deviation. Adds the tail's arrays."""
+    """Each row less its mean, over its deviation. Adds the epilogue's arrays."""
 
     length: int
     epsilon: float
-    tail: Tail
+    epilogue: Epilogue
 
     def emit(self, b: Vectors, words: Words) -> None:
-        rows, source, arrays = words.integer(), words.pointer(), self.tail.pointers(words)
+        rows, source, arrays = words.integer(), words.pointer(), self.epilogue.pointers(words)
         zero = literal(0, "f4", b.lanes)
 
         def row(index: Index) -> None:
-            x, at_row = b.offset(source, index, 4 * self.length), self.tail.advance(b, arrays, pixels=index)
+            x, at_row = b.offset(source, index, 4 * self.length), self.epilogue.advance(b, arrays, pixels=index)
             mean = b.op(
                 "fmul", fold_row(b, self.length, "add", zero, lambda *span: _load(b, x, "f4", *span)), 1 / self.length
             )
@@ -158,7 +158,7 @@ class Standardisation(Kernel):
 
             def finish(at: Index, count: int) -> None:
                 scaled = b.op("fmul", b.op("fsub", _load(b, x, "f4", at, 0, count), mean), factor)
-                self.tail.store(b, self.tail.advance(b, at_row, channels=at), [Total(0, 0, count, scaled)])
+                self.epilogue.store(b, self.epilogue.advance(b, at_row, channels=at), [Total(0, 0, count, scaled)])
 
             sweep_row(b, self.length, finish)
 

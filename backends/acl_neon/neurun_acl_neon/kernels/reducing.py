@@ -12,7 +12,7 @@ from neurun_acl_neon.codegen.builder import Index, Reg, kind_of, literal, litera
 from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.rendering import across_lanes, cast, combine, render
 from neurun_acl_neon.codegen.vectors import Vectors
-from neurun_acl_neon.kernels.tail import Tail, Total, vector_spans
+from neurun_acl_neon.kernels.epilogue import Epilogue, Total, vector_spans
 
 # From a vector's position in a row, as a run-time index plus a constant, and the number of its elements.
 Visit = Callable[[Index, int, int], Reg]
@@ -83,13 +83,13 @@ class Axis:
     length: int
     inner: int
 
-    def each(self, b: Vectors, words: Words, tail: Tail, body: Callable[[Reg, list[Reg]], None]) -> None:
-        count, source, arrays = words.integer(), words.pointer(), tail.pointers(words)
+    def each(self, b: Vectors, words: Words, epilogue: Epilogue, body: Callable[[Reg, list[Reg]], None]) -> None:
+        count, source, arrays = words.integer(), words.pointer(), epilogue.pointers(words)
         stride = self.length * self.inner * size_of(self.kind)
-        b.loop(count, lambda index: body(b.offset(source, index, stride), tail.advance(b, arrays, pixels=index)))
+        b.loop(count, lambda index: body(b.offset(source, index, stride), epilogue.advance(b, arrays, pixels=index)))
 
     def columns(
-        self, b: Vectors, source: Reg, arrays: list[Reg], tail: Tail, compute: Callable[..., list[Reg]]
+        self, b: Vectors, source: Reg, arrays: list[Reg], epilogue: Epilogue, compute: Callable[..., list[Reg]]
     ) -> None:
         """`compute(source, spans)` gives a total for each span of the inner axis."""
         widest = (8 if b.target.registers > 16 else 4) * b.lanes
@@ -98,7 +98,7 @@ class Axis:
             spans = vector_spans(width, b.lanes)
             totals = compute(b.offset(source, channel, size_of(self.kind)), spans)
             stored = [Total(0, start, count, total) for (start, count), total in zip(spans, totals, strict=True)]
-            tail.store(b, tail.advance(b, arrays, channels=channel), stored)
+            epilogue.store(b, epilogue.advance(b, arrays, channels=channel), stored)
 
         if sizes.is_fixed(self.inner):
             width = min(self.inner, widest)
@@ -115,7 +115,7 @@ class Reduction(Kernel):
     enter: Formula
     primitive: str
     initial: float
-    tail: Tail
+    epilogue: Epilogue
 
     def emit(self, b: Vectors, words: Words) -> None:
         axis, kind, size = self.axis, kind_of(self.enter.dtype), size_of(self.axis.kind)
@@ -132,7 +132,7 @@ class Reduction(Kernel):
             total = fold_row(
                 b, axis.length, self.primitive, initial, lambda at, *span: term(b.offset(source, at, size), *span)
             )
-            self.tail.store(b, arrays, [Total(0, 0, 1, b.shuffle(total, None, range(b.lanes)))])
+            self.epilogue.store(b, arrays, [Total(0, 0, 1, b.shuffle(total, None, range(b.lanes)))])
 
         def column_totals(source: Reg, spans: list[tuple[int, int]]) -> list[Reg]:
             # With few vectors, several rows at once hide the latency of combining.
@@ -162,10 +162,13 @@ class Reduction(Kernel):
             return totals[: len(spans)]
 
         if axis.inner == 1:
-            axis.each(b, words, self.tail, row)
+            axis.each(b, words, self.epilogue, row)
         else:
             axis.each(
-                b, words, self.tail, lambda source, arrays: axis.columns(b, source, arrays, self.tail, column_totals)
+                b,
+                words,
+                self.epilogue,
+                lambda source, arrays: axis.columns(b, source, arrays, self.epilogue, column_totals),
             )
 
 
@@ -194,14 +197,14 @@ class ArgReduction(Kernel):
     axis: Axis
     primitive: str
     initial: float
-    tail: Tail
+    epilogue: Epilogue
 
     def emit(self, b: Vectors, words: Words) -> None:
         axis, size = self.axis, size_of(self.axis.kind)
 
         def row(source: Reg, arrays: list[Reg]) -> None:
             _, position = first_position(b, source, axis.kind, axis.length, self.primitive, self.initial)
-            self.tail.store(b, arrays, [Total(0, 0, 1, position)])
+            self.epilogue.store(b, arrays, [Total(0, 0, 1, position)])
 
         def column_positions(source: Reg, spans: list[tuple[int, int]]) -> list[Reg]:
             def step(index: Index, *carried: Reg) -> list[Reg]:
@@ -219,8 +222,11 @@ class ArgReduction(Kernel):
             return b.loop(axis.length, step, *start * len(spans))[1::2]
 
         if axis.inner == 1:
-            axis.each(b, words, self.tail, row)
+            axis.each(b, words, self.epilogue, row)
         else:
             axis.each(
-                b, words, self.tail, lambda source, arrays: axis.columns(b, source, arrays, self.tail, column_positions)
+                b,
+                words,
+                self.epilogue,
+                lambda source, arrays: axis.columns(b, source, arrays, self.epilogue, column_positions),
             )

@@ -11,13 +11,13 @@ from neurun_acl_neon.codegen.builder import Index, Reg, literal, size_of
 from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.rendering import cast, combine, render
 from neurun_acl_neon.codegen.vectors import Vectors
+from neurun_acl_neon.kernels.epilogue import Epilogue, Total, vector_spans
 from neurun_acl_neon.kernels.reducing import first_position, sweep_row
-from neurun_acl_neon.kernels.tail import Tail, Total, vector_spans
 
 
 @dataclass(frozen=True)
 class Resample(Kernel):
-    """One row of a resize. Words: three tables, the input row, the tail's arrays. `pixels` may be free.
+    """One row of a resize. Words: three tables, the input row, the epilogue's arrays. `pixels` may be free.
 
     For each output pixel the tables have two int64 columns, and the float32 weight of the second. Without a `blend`,
     the first is copied.
@@ -27,15 +27,15 @@ class Resample(Kernel):
     pixels: int
     channels: int
     blend: Formula | None
-    tail: Tail
+    epilogue: Epilogue
 
     def emit(self, b: Vectors, words: Words) -> None:
-        (*columns, weights), source, arrays = words.pointers(3), words.pointer(), self.tail.pointers(words)
+        (*columns, weights), source, arrays = words.pointers(3), words.pointer(), self.epilogue.pointers(words)
         width, size = min(self.channels, 4 * b.lanes), size_of(self.kind)
 
         def pixel(index: Index) -> None:
             at_pixel, weight = (
-                self.tail.advance(b, arrays, pixels=index),
+                self.epilogue.advance(b, arrays, pixels=index),
                 b.broadcast(b.offset(weights, index, 4), "f4"),
             )
             sides = [
@@ -50,7 +50,7 @@ class Resample(Kernel):
                     totals.append(
                         Total(0, start, count, render(b, self.blend, [*loaded, weight]) if self.blend else loaded[0])
                     )
-                self.tail.store(b, self.tail.advance(b, at_pixel, channels=channel), totals)
+                self.epilogue.store(b, self.epilogue.advance(b, at_pixel, channels=channel), totals)
 
             b.loop(-(-self.channels // width), block)
 

@@ -10,7 +10,7 @@ from neurun_acl_neon.codegen.builder import Index, Reg
 from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.rendering import cast
 from neurun_acl_neon.codegen.vectors import Vectors
-from neurun_acl_neon.kernels.tail import Tail, Total
+from neurun_acl_neon.kernels.epilogue import Epilogue, Total
 from neurun_acl_neon.targets import FLOAT
 
 # Channels whose sums advance together.
@@ -19,7 +19,7 @@ TEAM = 4
 
 @dataclass(frozen=True)
 class SparseProduct(Kernel):
-    """Tiles of `pixels`. Words: tiles, the weights, the input, scratch for the transposed input, the tail's arrays.
+    """Tiles of `pixels`. Words: tiles, the weights, the input, scratch for the transposed input, the epilogue's arrays.
 
     Weights are records of 32-bit words, a team at a time and a vector of channels at a time; the last vector may
     overlap the one before. A team is a count of steps, each member's place in the vector and bias, and for each
@@ -29,11 +29,11 @@ class SparseProduct(Kernel):
     pixels: int
     depth: int
     pixel_stride: int
-    tail: Tail
+    epilogue: Epilogue
 
     def emit(self, b: Vectors, words: Words) -> None:
-        tiles, (weights, source, inputs), arrays = words.integer(), words.pointers(3), self.tail.pointers(words)
-        lanes, size, channels = b.lanes, b.target.vector_bytes, self.tail.channels
+        tiles, (weights, source, inputs), arrays = words.integer(), words.pointers(3), self.epilogue.pointers(words)
+        lanes, size, channels = b.lanes, b.target.vector_bytes, self.epilogue.channels
         vectors = -(-self.pixels // lanes)
         totals = b.scratch(vectors * lanes * size)
 
@@ -79,16 +79,16 @@ class SparseProduct(Kernel):
         def turn_out(pointers: list[Reg], vector: Index, count: int) -> None:
             rows = [b.load(b.offset(totals, vector, lanes * size), "f4", i * size) for i in range(lanes)]
             results = [Total(pixel, 0, lanes, total) for pixel, total in enumerate(b.transposed(rows)[:count])]
-            self.tail.store(b, self.tail.advance(b, pointers, pixels=vector, times=lanes), results)
+            self.epilogue.store(b, self.epilogue.advance(b, pointers, pixels=vector, times=lanes), results)
 
         def tile(index: Index) -> None:
             each_vector(partial(turn_in, b.offset(source, index, self.pixels * self.pixel_stride)))
-            at_tile = self.tail.advance(b, arrays, pixels=index, times=self.pixels)
+            at_tile = self.epilogue.advance(b, arrays, pixels=index, times=self.pixels)
 
             def block(block_index: Index, record: Reg) -> list[Reg]:
                 following = b.loop(lanes // TEAM, team, record)
                 first = b.overlapping(block_index, lanes, channels - lanes)
-                each_vector(partial(turn_out, self.tail.advance(b, at_tile, channels=first)))
+                each_vector(partial(turn_out, self.epilogue.advance(b, at_tile, channels=first)))
                 return following
 
             b.loop(-(-channels // lanes), block, weights)

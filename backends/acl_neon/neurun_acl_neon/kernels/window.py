@@ -14,7 +14,7 @@ from neurun_acl_neon.codegen.builder import Index, Reg, kind_of, literal, size_o
 from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.rendering import cast, combine, render
 from neurun_acl_neon.codegen.vectors import Vectors
-from neurun_acl_neon.kernels.tail import Tail, Total
+from neurun_acl_neon.kernels.epilogue import Epilogue, Total
 from neurun_acl_neon.targets import Arithmetic
 
 _MOST_UNROLLED_OUTPUTS = 1 << 16
@@ -48,11 +48,11 @@ class Sweep:
         """Whether the code knows which taps meet padding. Otherwise it checks, near the ends of the row."""
         return sizes.is_fixed(self.width, self.outputs, self.before) and self.outputs <= _MOST_UNROLLED_OUTPUTS
 
-    def together(self, tail: Tail, lanes: int) -> int:
+    def together(self, epilogue: Epilogue, lanes: int) -> int:
         """How many pixels share a vector."""
         if not self.is_unrolled:
             return 1
-        dense = self.pitch == self.channels * size_of(self.kind) and tail.is_flat
+        dense = self.pitch == self.channels * size_of(self.kind) and epilogue.is_flat
         return lanes // self.channels if dense and self.stride == 1 and self.channels < lanes else 1
 
     def column(self, output: int, tap: int) -> int:
@@ -64,10 +64,10 @@ class Sweep:
 
 @dataclass(frozen=True)
 class WindowKernel(Kernel):
-    """Words: the weights, the input rows, the tail's arrays. The last vector of channels may overlap the one before."""
+    """Words: the weights, the input rows, the epilogue's arrays. The last vector of channels may overlap another."""
 
     sweep: Sweep
-    tail: Tail
+    epilogue: Epilogue
     fill: float  # what padding holds
 
     def tile_limit(self, b: Vectors) -> int:
@@ -84,8 +84,8 @@ class WindowKernel(Kernel):
 
     def emit(self, b: Vectors, words: Words) -> None:
         sweep = self.sweep
-        weights, rows, arrays = words.pointer(), words.array(sweep.rows), self.tail.pointers(words)
-        count, together = min(sweep.channels, b.lanes), sweep.together(self.tail, b.lanes)
+        weights, rows, arrays = words.pointer(), words.array(sweep.rows), self.epilogue.pointers(words)
+        count, together = min(sweep.channels, b.lanes), sweep.together(self.epilogue, b.lanes)
 
         def tile(shift: Index, outputs: Sequence[int], checked: bool = False) -> None:
             readers: Readers = {}
@@ -93,7 +93,7 @@ class WindowKernel(Kernel):
                 for tap in range(sweep.taps):
                     column = sweep.column(output, tap) + (0 if sweep.is_unrolled else sweep.before)
                     readers.setdefault(column, []).append((pixel, tap))
-            at_tile = self.tail.advance(b, arrays, pixels=shift)
+            at_tile = self.epilogue.advance(b, arrays, pixels=shift)
 
             def vector(index: Index) -> None:
                 channel = b.overlapping(index, b.lanes, sweep.channels - count)
@@ -108,7 +108,7 @@ class WindowKernel(Kernel):
                     Total(output, 0, count * (min(together, sweep.outputs - output) if together > 1 else 1), total)
                     for output, total in zip(outputs, totals, strict=True)
                 ]
-                self.tail.store(b, self.tail.advance(b, at_tile, channels=channel), stored)
+                self.epilogue.store(b, self.epilogue.advance(b, at_tile, channels=channel), stored)
 
             b.loop(-(-sweep.channels // b.lanes), vector)
 

@@ -13,8 +13,8 @@ from neurun.plugin import sizes
 from neurun_acl_neon.codegen.builder import Index, Reg, literal, size_of
 from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.vectors import Vectors
+from neurun_acl_neon.kernels.epilogue import Epilogue, Total
 from neurun_acl_neon.kernels.reducing import fold_row
-from neurun_acl_neon.kernels.tail import Tail, Total
 
 _EXPONENT_SHIFT = 23
 # How much greater than the inputs of any one window a transformed tile may be. The transform itself gains up to 2**5.
@@ -156,23 +156,23 @@ class SpreadTiles(Tiles):
 @dataclass(frozen=True)
 class CollectTiles(Tiles):
     """Words: how many rows and columns of results to keep, the tiles' products, their flags, the weights as the
-    model has them, the input rows, then each result row's tail arrays. The input has `depth` channels.
+    model has them, the input rows, then each result row's epilogue arrays. The input has `depth` channels.
     """
 
     depth: int
-    tail: Tail
+    epilogue: Epilogue
 
     def emit(self, b: Vectors, words: Words) -> None:
         rows, columns = b.size(words.integer()), b.size(words.integer())
         (source, flags, weights), inputs = words.pointers(3), words.array(self.down.size)
-        arrays, count = words.array(self.down.outputs * len(self.tail.arrays)), len(self.tail.arrays)
+        arrays, count = words.array(self.down.outputs * len(self.epilogue.arrays)), len(self.epilogue.arrays)
         width, side, vector_bytes = min(self.channels, b.lanes), self.across.outputs, 4 * b.lanes
         held = b.scratch(self.down.outputs * side * vector_bytes)
 
         def store(row: int, column: int, channel: Index, totals: Sequence[Reg]) -> None:
             pointers = [b.read(arrays, "ptr", 0, 8 * (row * count + i)) for i in range(count)]
             results = [Total(pixel, 0, width, total) for pixel, total in enumerate(totals)]
-            self.tail.store(b, self.tail.advance(b, pointers, pixels=column, channels=channel), results)
+            self.epilogue.store(b, self.epilogue.advance(b, pointers, pixels=column, channels=channel), results)
 
         def each_vector(body: Callable[[Index], None]) -> None:
             b.loop(-(-self.channels // b.lanes), lambda i: body(b.overlapping(i, b.lanes, self.channels - width)))

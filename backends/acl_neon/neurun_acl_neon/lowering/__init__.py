@@ -1,6 +1,15 @@
 """From a partition's nodes to jobs. Importing a module registers the operations it accepts."""
 
-from neurun_acl_neon.lowering import along_axes, control, convolution, depthwise, indexing, matrices, movement, resizing
+from neurun_acl_neon.lowering import (
+    along_axes,
+    control,
+    convolution,
+    depthwise,
+    gather_scatter,
+    matrices,
+    movement,
+    resizing,
+)
 from neurun_acl_neon.lowering.context import stages
 
 __all__ = [
@@ -8,7 +17,7 @@ __all__ = [
     "control",
     "convolution",
     "depthwise",
-    "indexing",
+    "gather_scatter",
     "matrices",
     "movement",
     "resizing",

@@ -13,11 +13,11 @@ from neurun_acl_neon.codegen.builder import kind_of, size_of
 from neurun_acl_neon.codegen.kernel import Kernel
 from neurun_acl_neon.jobs import Invocation, Items, Job, cycles_for
 from neurun_acl_neon.kernels.counting import RunningSum
+from neurun_acl_neon.kernels.epilogue import Epilogue
 from neurun_acl_neon.kernels.normalising import FloatSoftmax, QuantizedSoftmax, Standardisation
 from neurun_acl_neon.kernels.reducing import ArgReduction, Axis, Reduction
-from neurun_acl_neon.kernels.tail import Tail
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
-from neurun_acl_neon.lowering.epilogues import Ending, Finish, Walk
+from neurun_acl_neon.lowering.epilogues import BoundEpilogue, EpilogueBuilder, Walk
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Ref, View, grain
 
@@ -45,21 +45,21 @@ def _gathered(lowering: Lowering, group: Group, axes: Sequence[int]) -> tuple[Vi
 def _rows_job(
     lowering: Lowering,
     x: View,
-    ending: Ending,
-    kernel: Callable[[Tail], Kernel],
+    epilogue: BoundEpilogue,
+    kernel: Callable[[Epilogue], Kernel],
     cycles: float,
     step: int | None = None,
 ) -> Job:
-    """Each pixel of the ending comes from an equal share of dense `x`. `cycles` are for each vector of that."""
-    walk = Walk(ending)
-    bound, length = kernel(walk.tail), x.size // walk.grid.size
+    """Each pixel of the epilogue comes from an equal share of dense `x`. `cycles` are for each vector of that."""
+    walk = Walk(epilogue)
+    bound, length = kernel(walk.epilogue), x.size // walk.grid.size
 
     def run(at: int, count: int) -> Items:
         return [Invocation(bound, (count, _rows(x, length, at, count), *walk.refs(at, count)))]
 
     total = cycles_for(x.size, cycles / lowering.target.lanes) + 10 * walk.grid.size
-    calls, reads = partial(walk.grid.runs, body=run), [x.buffer, *ending.reads]
-    return Job(walk.grid.size, calls, reads, ending.writes, total, step, by_pixel=x.shape == ending.shape)
+    calls, reads = partial(walk.grid.runs, body=run), [x.buffer, *epilogue.reads]
+    return Job(walk.grid.size, calls, reads, epilogue.writes, total, step, by_pixel=x.shape == epilogue.shape)
 
 
 def add_reduction(lowering: Lowering, group: Group, fold: Accumulation, axes: Sequence[int]) -> None:
@@ -70,12 +70,12 @@ def add_reduction(lowering: Lowering, group: Group, fold: Accumulation, axes: Se
         # Each row is reduced on its own first, by whichever thread has just computed it.
         rows, enter = View.allocate((x.shape[0] * x.shape[1], axis.inner), kind), Formula.of(operand(0, kind))
         along_row = partial(Reduction, Axis(x.kind, x.shape[2], axis.inner), fold.enter, fold.combine, fold.initial)
-        lowering.add(_rows_job(lowering, x, Ending(enter, (rows,)), along_row, 1, step=1))
+        lowering.add(_rows_job(lowering, x, BoundEpilogue(enter, (rows,)), along_row, 1, step=1))
         x, axis = rows, Axis(kind, x.shape[1], axis.inner)
-    finish = Finish(lowering, group, kind)
-    result = fold.finish(finish.total, finish.table(lowering.tabulated(fold.factor(), (), count)))
-    ending = finish.ending(result, (group.outputs[0].type.size // axis.inner, axis.inner))
-    lowering.add(_rows_job(lowering, x, ending, partial(Reduction, axis, enter, fold.combine, fold.initial), 1))
+    builder = EpilogueBuilder(lowering, group, kind)
+    result = fold.finish(builder.total, builder.table(lowering.tabulated(fold.factor(), (), count)))
+    epilogue = builder.bind(result, (group.outputs[0].type.size // axis.inner, axis.inner))
+    lowering.add(_rows_job(lowering, x, epilogue, partial(Reduction, axis, enter, fold.combine, fold.initial), 1))
 
 
 @stages.register
@@ -90,9 +90,9 @@ def arg_reduce(op: ops.ArgReduce, node: Node, target: Target) -> Lower:
         x, axis = _gathered(lowering, group, [op.axis])
         source = node.inputs[0].type
         initial = ops.Reduce(function=op.function, axes=()).accumulation(source, source).initial
-        finish = Finish(lowering, group, "i4")
-        ending = finish.ending(finish.total, (node.outputs[0].type.size // axis.inner, axis.inner))
-        lowering.add(_rows_job(lowering, x, ending, partial(ArgReduction, axis, op.function, initial), 2))
+        builder = EpilogueBuilder(lowering, group, "i4")
+        epilogue = builder.bind(builder.total, (node.outputs[0].type.size // axis.inner, axis.inner))
+        lowering.add(_rows_job(lowering, x, epilogue, partial(ArgReduction, axis, op.function, initial), 2))
 
     return lower
 
@@ -105,10 +105,10 @@ def _not_float32(node: Node) -> Declined | None:
 def layer_norm(op: ops.LayerNorm, node: Node, target: Target) -> Lower | Declined:
     def lower(lowering: Lowering, group: Group) -> None:
         x, scale, bias = map(lowering.view, node.inputs)
-        x, finish = lowering.dense(x), Finish(lowering, group, "f4")
-        ending = finish.ending(finish.total.apply("muladd", finish.view(scale), finish.view(bias)))
+        x, builder = lowering.dense(x), EpilogueBuilder(lowering, group, "f4")
+        epilogue = builder.bind(builder.total.apply("muladd", builder.view(scale), builder.view(bias)))
         kernel = partial(Standardisation, x.shape[-1], op.epsilon)
-        lowering.add(_rows_job(lowering, x, ending, kernel, 5, grain(x.shape)))
+        lowering.add(_rows_job(lowering, x, epilogue, kernel, 5, grain(x.shape)))
 
     return _not_float32(node) or lower
 

@@ -14,12 +14,12 @@ from neurun_acl_neon.codegen.builder import size_of
 from neurun_acl_neon.jobs import Items, Job, Split, cycles_for, each, when
 from neurun_acl_neon.kernels.gemm import Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
-from neurun_acl_neon.lowering.epilogues import Finish, Walk
-from neurun_acl_neon.lowering.factors import refusal, staged_product
+from neurun_acl_neon.lowering.epilogues import EpilogueBuilder, Walk
 from neurun_acl_neon.lowering.gemms import Multiplier, Panel, panel_buffers, some_blocks
 from neurun_acl_neon.lowering.grid import image_and_row
 from neurun_acl_neon.lowering.margins import WIDEST_MARGIN, Phase, column_margins, phases
 from neurun_acl_neon.lowering.matrices import lower_packed, readable_inputs, shifted_weights
+from neurun_acl_neon.lowering.quantized_arithmetic import refusal, staged_product
 from neurun_acl_neon.lowering.winograd import lower_winograd
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Ref
@@ -70,8 +70,8 @@ class _Convolution:
         self._x = x = readable_inputs(lowering, x, self._arithmetic, self._depth)
         is_padded = isinstance(op, ops.TransposeConv) or op.padding.value.top or op.padding.value.bottom
         self._outside = lowering.padding_row(x, self._zero_point) if is_padded else None
-        finish = Finish(lowering, group, self._arithmetic.total)
-        self._ending = finish.ending(staged.finish(finish))
+        builder = EpilogueBuilder(lowering, group, self._arithmetic.total)
+        self._ending = builder.bind(staged.finish(builder))
         _, height, width, _ = self._ending.shape
         self._left = column_margins(op, weights.shape[2], staged.types[0].shape[2], width)[0]
         is_long = sizes.estimate(width) > _LONGEST_ROW or (height == 1 and not sizes.is_fixed(width))
@@ -91,14 +91,14 @@ class _Convolution:
             patch = Patch(len(rows.taps), 1, 0, taps * depth, pitch * columns.stride)
         else:
             patch = Patch(len(rows.taps), taps, pitch * columns.spacing, depth, pitch * columns.stride)
-        ending = self._ending.each(lambda view: view.sliced(2, columns.first, columns.outputs, columns.period))
+        epilogue = self._ending.each(lambda view: view.sliced(2, columns.first, columns.outputs, columns.period))
         shift = shifted_weights(filters, self._arithmetic) if rows.taps and taps else 0
         channels = len(filters.bias) // groups
         multiplier = Multiplier(
             self._target,
             self._arithmetic,
             patch,
-            Walk(ending),
+            Walk(epilogue),
             pixels=self._strip or columns.outputs,
             channels=channels,
             input_sum_factor=-shift,

@@ -12,11 +12,11 @@ from neurun_acl_neon.jobs import Invocation, Job, cycles_for, one_by_one
 from neurun_acl_neon.kernels.window import Depthwise, Pool, Sweep, WindowKernel
 from neurun_acl_neon.lowering.along_axes import add_reduction
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
-from neurun_acl_neon.lowering.epilogues import Ending, Finish, Walk
-from neurun_acl_neon.lowering.factors import Filters, refusal, staged_product
+from neurun_acl_neon.lowering.epilogues import BoundEpilogue, EpilogueBuilder, Walk
 from neurun_acl_neon.lowering.grid import image_and_row
 from neurun_acl_neon.lowering.maps import formula_cycles
 from neurun_acl_neon.lowering.matrices import forward_rows
+from neurun_acl_neon.lowering.quantized_arithmetic import Filters, refusal, staged_product
 from neurun_acl_neon.targets import Arithmetic, Target
 from neurun_acl_neon.views import View
 
@@ -43,10 +43,10 @@ def _sweep(op: ops.Windowed, x: View, taps: tuple[int, int], outputs: int) -> Sw
 
 
 def _add_rows(
-    lowering: Lowering, op: ops.Windowed, kernel: WindowKernel, x: View, weights: View, ending: Ending
+    lowering: Lowering, op: ops.Windowed, kernel: WindowKernel, x: View, weights: View, epilogue: BoundEpilogue
 ) -> None:
-    batch, height, width, _ = ending.shape
-    sweep, walk, lanes, channels = kernel.sweep, Walk(ending), lowering.target.lanes, kernel.sweep.channels
+    batch, height, width, _ = epilogue.shape
+    sweep, walk, lanes, channels = kernel.sweep, Walk(epilogue), lowering.target.lanes, kernel.sweep.channels
     packed, padding = weights.ref(), op.padding.value
     outside = lowering.padding_row(x, kernel.fill) if padding.top or padding.bottom else None
 
@@ -55,17 +55,17 @@ def _add_rows(
         wanted = (row * op.stride[0] + tap * op.dilation[0] - op.padding.value.top for tap in range(sweep.rows))
         return Invocation(kernel, (packed, *x.rows(image, wanted, outside), *walk.refs(unit * width, width)))
 
-    vectors = -(-channels // lanes) / sweep.together(walk.tail, lanes)
+    vectors = -(-channels // lanes) / sweep.together(walk.epilogue, lanes)
     cycles = cycles_for(
-        batch * height * width, vectors * (sweep.rows * sweep.taps / 2 + formula_cycles(ending.formula))
+        batch * height * width, vectors * (sweep.rows * sweep.taps / 2 + formula_cycles(epilogue.formula))
     )
-    reads = [x.buffer, weights.buffer, *ending.reads]
+    reads = [x.buffer, weights.buffer, *epilogue.reads]
     lowering.add(
         Job(
             batch * height,
             one_by_one(call),
             reads,
-            ending.writes,
+            epilogue.writes,
             cycles,
             1,
             reach=(sweep.rows - 1) * op.dilation[0] + 1,
@@ -86,16 +86,16 @@ def _lower_depthwise(lowering: Lowering, group: Group) -> None:
     planes = 2 if arithmetic.depth > 1 and not filters.fits("i1") else 1
     recipe = ("depthwise", arithmetic, lanes, filters.element, zero_point)
     packed = derive(recipe, filters.sources, lambda: _pack(filters, arithmetic, planes, zero_point, lanes))
-    x, finish = forward_rows(lowering, lowering.view(source)), Finish(lowering, group, arithmetic.total)
-    ending = finish.ending(staged.finish(finish))
-    sweep = _sweep(op, x, op.taps(*staged.types), ending.shape[2])
+    x, builder = forward_rows(lowering, lowering.view(source)), EpilogueBuilder(lowering, group, arithmetic.total)
+    epilogue = builder.bind(staged.finish(builder))
+    sweep = _sweep(op, x, op.taps(*staged.types), epilogue.shape[2])
     _add_rows(
         lowering,
         op,
-        Depthwise(sweep, Walk(ending).tail, zero_point, arithmetic, planes),
+        Depthwise(sweep, Walk(epilogue).epilogue, zero_point, arithmetic, planes),
         x,
         View.of(packed),
-        ending,
+        epilogue,
     )
 
 
@@ -142,13 +142,13 @@ def pool(op: ops.Pool2D, node: Node, target: Target) -> Lower | Declined:
     def lower(lowering: Lowering, group: Group) -> None:
         fold = op.accumulation(source.type, result.type)
         x = forward_rows(lowering, lowering.view(group.inputs[0]))
-        finish = Finish(lowering, group, kind_of(fold.enter.dtype))
-        total = finish.total
-        factor = finish.table(_factors(lowering, op, fold, node)) if fold.combine == "add" else total
-        ending = finish.ending(fold.finish(total, factor))
+        builder = EpilogueBuilder(lowering, group, kind_of(fold.enter.dtype))
+        total = builder.total
+        factor = builder.table(_factors(lowering, op, fold, node)) if fold.combine == "add" else total
+        epilogue = builder.bind(fold.finish(total, factor))
         fill = source.element.zero_point if fold.combine == "add" else fold.initial
         sweep = _sweep(op, x, op.kernel, result.shape[2])
-        kernel = Pool(sweep, Walk(ending).tail, fill, fold.enter, fold.combine, fold.initial)
-        _add_rows(lowering, op, kernel, x, View.of(np.zeros(1, np.uint8)), ending)
+        kernel = Pool(sweep, Walk(epilogue).epilogue, fill, fold.enter, fold.combine, fold.initial)
+        _add_rows(lowering, op, kernel, x, View.of(np.zeros(1, np.uint8)), epilogue)
 
     return lower_whole if _covers_image(op, node) else _oversized(op, node) or lower

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from neurun.formulas.expression import Expr, Formula, const, operand
 from neurun.plugin import Array, DType, Group, Shape
 from neurun_acl_neon.codegen.builder import size_of
-from neurun_acl_neon.kernels.tail import Access, Tail
+from neurun_acl_neon.kernels.epilogue import Access, Epilogue
 from neurun_acl_neon.lowering.context import Lowering
 from neurun_acl_neon.lowering.grid import Grid
 from neurun_acl_neon.views import Buffer, Ref, View
 
 
 @dataclass(frozen=True)
-class Ending:
+class BoundEpilogue:
     """A formula from a kernel's total and `views[1:]` to `views[0]`. All the views have one shape."""
 
     formula: Formula
@@ -35,22 +35,22 @@ class Ending:
     def writes(self) -> list[Buffer]:
         return [self.views[0].buffer]
 
-    def each(self, change: Callable[[View], View]) -> Ending:
+    def each(self, change: Callable[[View], View]) -> BoundEpilogue:
         return replace(self, views=tuple(map(change, self.views)))
 
 
 class Walk:
-    """An ending pixel by pixel. Runs of its grid are regular in `others` too, whose offsets come last."""
+    """An epilogue pixel by pixel. Runs of its grid are regular in `others` too, whose offsets come last."""
 
-    def __init__(self, ending: Ending, others: Sequence[View] = ()) -> None:
-        self._views = ending.views
-        self.grid = Grid([*ending.views, *others], len(ending.shape) - 1)
+    def __init__(self, epilogue: BoundEpilogue, others: Sequence[View] = ()) -> None:
+        self._views = epilogue.views
+        self.grid = Grid([*epilogue.views, *others], len(epilogue.shape) - 1)
         self._strides = [
             (step, view.strides[-1] if view.shape[-1] != 1 else size_of(view.kind))
             for step, view in zip(self.grid.steps, self._views, strict=False)
         ]
         accesses = (Access(view.kind, *strides) for view, strides in zip(self._views, self._strides, strict=True))
-        self.tail = Tail(ending.formula, tuple(accesses), ending.shape[-1], ending.float_operands)
+        self.epilogue = Epilogue(epilogue.formula, tuple(accesses), epilogue.shape[-1], epilogue.float_operands)
 
     def refs(self, pixel: int, count: int, channel: int = 0) -> list[Ref]:
         """For `count` pixels of one run, from `channel` onwards."""
@@ -60,8 +60,8 @@ class Walk:
         ]
 
 
-class Finish:
-    """Collects the arrays that a kernel's own last step needs, then completes it into an Ending."""
+class EpilogueBuilder:
+    """Collects the arrays that a kernel's own last step needs, then completes it into a BoundEpilogue."""
 
     def __init__(self, lowering: Lowering, group: Group, total: str) -> None:
         self._lowering, self._group = lowering, group
@@ -88,7 +88,7 @@ class Finish:
         """What `Lowering.tabulated` gave."""
         return self.view(view) if view.buffer.data is None else self.constant(view.buffer.data.reshape(view.shape))
 
-    def ending(self, result: Expr, shape: Shape | None = None) -> Ending:
+    def bind(self, result: Expr, shape: Shape | None = None) -> BoundEpilogue:
         """With a `shape`, the views are reshaped to it."""
         lowering, group = self._lowering, self._group
         if group.formula:
@@ -100,4 +100,4 @@ class Finish:
             output = lowering.reshaped(lowering.output(value, dense=True), shape)
         operands = [lowering.reshaped(view.broadcast(value.shape), shape) for view in self._views]
         operands = [lowering.contiguous_channels(view) if view.strides[-1] else view for view in operands]
-        return Ending(Formula.of(result), (output, *operands), self._float_bound)
+        return BoundEpilogue(Formula.of(result), (output, *operands), self._float_bound)

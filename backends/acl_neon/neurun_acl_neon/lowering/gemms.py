@@ -55,8 +55,8 @@ class Multiplier:
             channels=channels if sizes.is_fixed(channels) else _MANY_VECTORS * target.lanes,
             stretches=patch.rows * patch.runs,
             length=sizes.estimate(patch.length),
-            tail_cycles=formula_cycles(walk.tail.formula) + 0.5,
-            may_flatten=sizes.is_fixed(channels) and walk.tail.is_flat and channels == walk.tail.channels,
+            epilogue_cycles=formula_cycles(walk.epilogue.formula) + 0.5,
+            may_flatten=sizes.is_fixed(channels) and walk.epilogue.is_flat and channels == walk.epilogue.channels,
         )
         if not sizes.is_fixed(patch.pixel_stride):
             self._problem = self._problem._replace(pixel_limit=MOST_PIXELS_APART)
@@ -134,9 +134,9 @@ class Multiplier:
                 patch=self._patch,
                 pixels=pixels,
                 channels=panel.width,
-                tail=self.walk.tail,
+                epilogue=self.walk.epilogue,
                 fold=self._tiling.fold,
-                flat=sizes.is_fixed(panel.width) and self._problem.ending(pixels, panel.width, self._tiling.fold)[1],
+                flat=sizes.is_fixed(panel.width) and self._problem.storing(pixels, panel.width, self._tiling.fold)[1],
                 weight_stride=self._weight_stride,
                 input_sum_factor=self._input_sum_factor,
                 fetches_ahead=self._prefetches and pixels > 2,

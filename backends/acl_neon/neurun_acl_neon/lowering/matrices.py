@@ -11,9 +11,9 @@ from neurun_acl_neon.codegen.builder import size_of
 from neurun_acl_neon.jobs import Items, Job, Split, cycles_for, each
 from neurun_acl_neon.kernels.gemm import Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
-from neurun_acl_neon.lowering.epilogues import Ending, Finish, Walk
-from neurun_acl_neon.lowering.factors import Filters, Staged, refusal, staged_product
+from neurun_acl_neon.lowering.epilogues import BoundEpilogue, EpilogueBuilder, Walk
 from neurun_acl_neon.lowering.gemms import Multiplier, Panel, panel_buffers, some_blocks
+from neurun_acl_neon.lowering.quantized_arithmetic import Filters, Staged, refusal, staged_product
 from neurun_acl_neon.lowering.sparse import sparse_job
 from neurun_acl_neon.lowering.tiling import MANY_PIXELS
 from neurun_acl_neon.targets import FLOAT, Arithmetic, Target
@@ -54,31 +54,33 @@ def lower_packed(lowering: Lowering, group: Group) -> None:
     shift = shifted_weights(filters, op.arithmetic)
     channels, depth = len(filters.bias), filters.sources[0].size // len(filters.bias)
     x = readable_inputs(lowering, lowering.view(source), op.arithmetic, depth)
-    finish = Finish(lowering, group, op.arithmetic.total)
-    ending = finish.ending(op.finish(finish))
+    builder = EpilogueBuilder(lowering, group, op.arithmetic.total)
+    epilogue = builder.bind(op.finish(builder))
 
     def arrange(channels: slice) -> tuple[Array, Array]:
         centered = filters.centered[channels].reshape(-1, 1, depth)
         return filters.arranged(centered, channels, zero_point, shift)
 
-    multiplier = flat_multiplier(lowering.target, op.arithmetic, x, ending, depth, channels, -shift)
-    if op.arithmetic == FLOAT and (job := sparse_job(lowering.target, x, filters, ending, multiplier.cycles_per_pixel)):
+    multiplier = flat_multiplier(lowering.target, op.arithmetic, x, epilogue, depth, channels, -shift)
+    if op.arithmetic == FLOAT and (
+        job := sparse_job(lowering.target, x, filters, epilogue, multiplier.cycles_per_pixel)
+    ):
         lowering.add(job)
         return
     panels = multiplier.cache_sized(multiplier.pack((filters.element, zero_point), filters.sources, arrange))
-    lowering.add(flat_job(multiplier, x, ending, panels))
+    lowering.add(flat_job(multiplier, x, epilogue, panels))
 
 
 def flat_multiplier(
     target: Target,
     arithmetic: Arithmetic,
     x: View,
-    ending: Ending,
+    epilogue: BoundEpilogue,
     depth: int,
     channels: int,
     input_sum_factor: int = 0,
 ) -> Multiplier:
-    walk = Walk(ending, [x])
+    walk = Walk(epilogue, [x])
     # One tiling for all but the smallest counts lets plans of any length or batch share the packed weights.
     run = walk.grid.extents[-1]
     pixels = run if sizes.is_fixed(run) and run < 6 else MANY_PIXELS
@@ -88,7 +90,7 @@ def flat_multiplier(
     )
 
 
-def flat_job(multiplier: Multiplier, x: View, ending: Ending, panels: Sequence[Panel]) -> Job:
+def flat_job(multiplier: Multiplier, x: View, epilogue: BoundEpilogue, panels: Sequence[Panel]) -> Job:
     grid = multiplier.walk.grid
     strides = (grid.steps[-1], size_of(x.kind))
 
@@ -100,9 +102,9 @@ def flat_job(multiplier: Multiplier, x: View, ending: Ending, panels: Sequence[P
 
     split = Split(sum(panel.blocks for panel in panels), lambda *span: calls(some_blocks(panels, *span), 0, grid.size))
     cycles = cycles_for(grid.size, multiplier.cycles_per_pixel)
-    reads = [x.buffer, *panel_buffers(panels), *ending.reads]
+    reads = [x.buffer, *panel_buffers(panels), *epilogue.reads]
     return Job(
-        grid.size, partial(calls, panels), reads, ending.writes, cycles, grain(ending.shape), split, by_pixel=True
+        grid.size, partial(calls, panels), reads, epilogue.writes, cycles, grain(epilogue.shape), split, by_pixel=True
     )
 
 
@@ -111,14 +113,16 @@ def lower_unpacked(lowering: Lowering, group: Group) -> None:
     op, (left, right, *bias) = group.head.op, group.head.inputs
     assert isinstance(op, Staged)
     a, b = (lowering.contiguous_channels(lowering.view(value)) for value in (left, right))
-    finish = Finish(lowering, group, op.arithmetic.total)
-    total = finish.total + finish.view(lowering.view(bias[0])).cast(finish.total.dtype) if bias else finish.total
-    ending = finish.ending(op.finish(finish, total))
-    leading, depth, channels = ending.shape[:-1], a.shape[-1], b.shape[-1]
+    builder = EpilogueBuilder(lowering, group, op.arithmetic.total)
+    total = builder.total + builder.view(lowering.view(bias[0])).cast(builder.total.dtype) if bias else builder.total
+    epilogue = builder.bind(op.finish(builder, total))
+    leading, depth, channels = epilogue.shape[:-1], a.shape[-1], b.shape[-1]
     a = a.broadcast((*leading, depth))
     # Each row of the result finds its own matrix.
-    matrices = b._replace(shape=(*b.shape[:-2], 1, 1)[-len(ending.shape) :], strides=b.strides[-len(ending.shape) :])
-    walk = Walk(ending, [matrices.broadcast((*leading, 1)), a])
+    matrices = b._replace(
+        shape=(*b.shape[:-2], 1, 1)[-len(epilogue.shape) :], strides=b.strides[-len(epilogue.shape) :]
+    )
+    walk = Walk(epilogue, [matrices.broadcast((*leading, 1)), a])
     grid = walk.grid
     # With one row to each matrix, a run would step through the matrices.
     longest = 1 if grid.steps[-2] else grid.extents[-1]
@@ -137,7 +141,7 @@ def lower_unpacked(lowering: Lowering, group: Group) -> None:
     def calls(start: int, stop: int) -> Items:
         return each(start, stop, partial(run, count=1)) if longest == 1 else grid.runs(start, stop, run)
 
-    reads = [a.buffer, b.buffer, *ending.reads]
+    reads = [a.buffer, b.buffer, *epilogue.reads]
     typical = sizes.estimate(channels) * sizes.estimate(depth)
     cycles = cycles_for(grid.size * channels * depth, multiplier.cycles_per_pixel / typical)
-    lowering.add(Job(grid.size, calls, reads, ending.writes, cycles, grain(ending.shape), by_pixel=True))
+    lowering.add(Job(grid.size, calls, reads, epilogue.writes, cycles, grain(epilogue.shape), by_pixel=True))

@@ -10,13 +10,13 @@ from neurun.plugin import Declined, Graph, Group, Node, Value, group_nodes, size
 from neurun_acl_neon.codegen.simplify import simplified
 from neurun_acl_neon.lowering import stages
 from neurun_acl_neon.lowering.context import Lower, Lowering, stored_kind
-from neurun_acl_neon.lowering.factors import Staged
 from neurun_acl_neon.lowering.movement import concatenated_parts, lower_elementwise, same_bytes
+from neurun_acl_neon.lowering.quantized_arithmetic import Staged
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Buffer, View
 
-# A tail is repeated for every register of a tile.
-_MOST_TAIL_TERMS = 64
+# An epilogue is repeated for every register of a tile.
+_MOST_EPILOGUE_TERMS = 64
 _MOST_TABLE_WORDS = 1 << 21
 
 
@@ -96,11 +96,11 @@ def _fits_one_kernel(group: Group, target: Target) -> bool:
         return False
     terms = sum(term.primitive != "const" for term in simplified(group.formula).terms)
     shape = group.outputs[0].shape
-    # Most tails work on one pixel's channels at a time, which wastes most of a vector if they are few.
+    # Most epilogues work on one pixel's channels at a time, which wastes most of a vector if they are few.
     channels, size = map(sizes.estimate, (shape[-1] if shape else 1, group.outputs[0].type.size))
     narrow = 2 * channels <= target.lanes and size > target.lanes
     packs_pixels = isinstance(group.head.op, Staged) and not isinstance(group.head.op.product, ops.TransposeConv)
-    return terms <= (4 if narrow and not packs_pixels else _MOST_TAIL_TERMS)
+    return terms <= (4 if narrow and not packs_pixels else _MOST_EPILOGUE_TERMS)
 
 
 def _choose_destinations(lowering: Lowering, graph: Graph, groups: Sequence[Group]) -> None:

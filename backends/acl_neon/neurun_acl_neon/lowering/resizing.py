@@ -16,7 +16,7 @@ from neurun_acl_neon.kernels.mapping import Map, Strided
 from neurun_acl_neon.kernels.sampling import Resample
 from neurun_acl_neon.kernels.wrappers import OnListedRows
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
-from neurun_acl_neon.lowering.epilogues import Finish, Walk
+from neurun_acl_neon.lowering.epilogues import EpilogueBuilder, Walk
 from neurun_acl_neon.lowering.grid import image_and_row
 from neurun_acl_neon.lowering.maps import formula_cycles
 from neurun_acl_neon.targets import Target
@@ -38,18 +38,18 @@ def resize(op: ops.Resize, node: Node, target: Target) -> Lower:
             for axis in (0, 1)
         )
         if op.mode == "nearest":
-            finish, blend = Finish(lowering, group, kind_of(source.dtype)), None
-            ending = finish.ending(finish.total)
+            builder, blend = EpilogueBuilder(lowering, group, kind_of(source.dtype)), None
+            epilogue = builder.bind(builder.total)
         else:
             x = _blend_rows(lowering, op, node, x, rows)
             _, blend, last_step = op.interpolation(source.type)
-            finish = Finish(lowering, group, x.kind)
-            ending = finish.ending(last_step(finish.total))
-        walk, tables = Walk(ending), [table.ref() for table in columns]
-        kernel: Kernel = Resample(x.kind, width, channels, blend, walk.tail)
+            builder = EpilogueBuilder(lowering, group, x.kind)
+            epilogue = builder.bind(last_step(builder.total))
+        walk, tables = Walk(epilogue), [table.ref() for table in columns]
+        kernel: Kernel = Resample(x.kind, width, channels, blend, walk.epilogue)
         listed = _ListedRows(op, x, rows[:1])
         if not blend:
-            kernel = OnListedRows(kernel, 4 + len(ending.views), (3,), x.strides[1])
+            kernel = OnListedRows(kernel, 4 + len(epilogue.views), (3,), x.strides[1])
 
         def call(unit: int) -> Invocation:
             image, row = image_and_row(unit, batch, height)
@@ -58,10 +58,10 @@ def resize(op: ops.Resize, node: Node, target: Target) -> Lower:
             )
             return Invocation(kernel, (*inputs, *walk.refs(unit * width, width)))
 
-        per_pixel = 1 + -(-channels // target.lanes) * (2 + formula_cycles(ending.formula))
-        reads = [x.buffer, *(table.buffer for table in (rows[0], *columns)), *ending.reads]
+        per_pixel = 1 + -(-channels // target.lanes) * (2 + formula_cycles(epilogue.formula))
+        reads = [x.buffer, *(table.buffer for table in (rows[0], *columns)), *epilogue.reads]
         cycles, reach = cycles_for(batch * height * width, per_pixel), 1 if blend else listed.reach
-        lowering.add(Job(batch * height, one_by_one(call), reads, ending.writes, cycles, 1, reach=reach))
+        lowering.add(Job(batch * height, one_by_one(call), reads, epilogue.writes, cycles, 1, reach=reach))
 
     return lower
 

@@ -9,9 +9,9 @@ import numpy as np
 from neurun.plugin import Array, derive, sizes
 from neurun_acl_neon.jobs import Invocation, Items, Job, cycles_for, when
 from neurun_acl_neon.kernels.sparse import TEAM, SparseProduct
-from neurun_acl_neon.lowering.epilogues import Ending, Walk
-from neurun_acl_neon.lowering.factors import Filters
+from neurun_acl_neon.lowering.epilogues import BoundEpilogue, Walk
 from neurun_acl_neon.lowering.maps import formula_cycles
+from neurun_acl_neon.lowering.quantized_arithmetic import Filters
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Ref, View, grain
 
@@ -24,23 +24,23 @@ _INPUT_BYTES = 32 << 10
 _MOST_DEPTH = 1024
 
 
-def sparse_job(target: Target, x: View, filters: Filters, ending: Ending, dense_cycles: float) -> Job | None:
+def sparse_job(target: Target, x: View, filters: Filters, epilogue: BoundEpilogue, dense_cycles: float) -> Job | None:
     """None where the dense product, at `dense_cycles` for each pixel, is quicker."""
     lanes, channels = target.lanes, len(filters.bias)
     depth = filters.sources[0].size // channels
     if min(depth, channels) < lanes or depth > _MOST_DEPTH:
         return None
-    weights, walk = filters.centered.reshape(channels, depth), Walk(ending, [x])
+    weights, walk = filters.centered.reshape(channels, depth), Walk(epilogue, [x])
     sample, grid = weights[:: -(-channels // _SAMPLED_CHANNELS)], walk.grid
     kept = weights.size * np.count_nonzero(sample) / sample.size
     per_vector = kept * _CYCLES_PER_WEIGHT + (depth + channels) * _CYCLES_PER_TRANSPOSED_CHANNEL
     run = sizes.estimate(grid.extents[-1])
-    cycles = -(-run // lanes) * per_vector / run + channels / lanes * formula_cycles(ending.formula)
+    cycles = -(-run // lanes) * per_vector / run + channels / lanes * formula_cycles(epilogue.formula)
     if cycles > 0.85 * dense_cycles:
         return None
     packed = View.of(derive(("sparse", lanes), filters.sources, lambda: _pack(weights, filters.bias, lanes)))
     vectors = max(2, min(_INPUT_BYTES // (depth * target.vector_bytes), (target.registers - 4) // TEAM, 4))
-    kernel = cache(lambda pixels: SparseProduct(pixels, depth, grid.steps[-1], walk.tail))
+    kernel = cache(lambda pixels: SparseProduct(pixels, depth, grid.steps[-1], walk.epilogue))
 
     scratch = Ref.scratch(vectors * depth * target.vector_bytes)
 
@@ -63,14 +63,14 @@ def sparse_job(target: Target, x: View, filters: Filters, ending: Ending, dense_
             *call(at, 1, left * (1 - overlaps)),
         ]
 
-    reads = [x.buffer, packed.buffer, *ending.reads]
+    reads = [x.buffer, packed.buffer, *epilogue.reads]
     return Job(
         grid.size,
         partial(grid.runs, body=cover),
         reads,
-        ending.writes,
+        epilogue.writes,
         cycles_for(grid.size, cycles),
-        grain(ending.shape),
+        grain(epilogue.shape),
         by_pixel=True,
     )
 

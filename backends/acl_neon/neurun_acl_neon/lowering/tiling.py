@@ -28,7 +28,7 @@ class Problem(NamedTuple):
     channels: int
     stretches: int
     length: int
-    tail_cycles: float
+    epilogue_cycles: float
     may_flatten: bool
     pixel_limit: int = _MOST_PIXELS
 
@@ -48,23 +48,23 @@ class Problem(NamedTuple):
         spare = 1 if self.arithmetic.total[0] == "f" or (target.byte_dot and self.arithmetic.depth > 1) else 2
         return min(max((registers - vectors - spare) // vectors, int(vectors + 2 <= registers)), self.pixel_limit)
 
-    def ending(self, pixels: int, channels: int, fold: int) -> tuple[float, bool]:
+    def storing(self, pixels: int, channels: int, fold: int) -> tuple[float, bool]:
         """The cycles from a tile's totals to memory, and whether they are fewest when flat."""
         lanes, vectors = self.target.lanes, self.vectors(channels, fold)
         stored = pixels * self.vectors(channels, 1)
         unfolding = 1.2 * pixels * sum(-(-vectors >> level) for level in range(1, fold.bit_length()))
-        choices = [(stored * self.tail_cycles + unfolding, False)]
+        choices = [(stored * self.epilogue_cycles + unfolding, False)]
         if self.may_flatten and channels == self.channels and channels % lanes:
             unfolded, whole = -(-pixels * vectors // fold), -(-pixels * channels // lanes)
             closing = 0.6 * unfolded if channels * fold % lanes else 0
-            choices.append((whole * self.tail_cycles + 1.2 * (pixels * vectors - unfolded) + closing, True))
+            choices.append((whole * self.epilogue_cycles + 1.2 * (pixels * vectors - unfolded) + closing, True))
         return min(choices)
 
     def tile_cycles(self, pixels: int, channels: int, fold: int) -> float:
         vectors = self.vectors(channels, fold)
         # Two multiply-adds and two loads a cycle, four cycles of latency, and weights that come from further away.
         step = max(pixels * vectors / 2, (pixels + vectors) / 2, 4) + 0.08 * pixels + 0.25 * vectors
-        return self.steps(fold) * step + self.ending(pixels, channels, fold)[0] + 3 * self.stretches + 8
+        return self.steps(fold) * step + self.storing(pixels, channels, fold)[0] + 3 * self.stretches + 8
 
     def cover(self, count: int, channels: int, fold: int) -> tuple[float, int, int]:
         """The cycles, the tile's pixels, and the pixels of a last tile, which overlaps if it is as large."""

@@ -18,12 +18,12 @@ from neurun_acl_neon.jobs import Invocation, Items, Job, Split, When, cycles_for
 from neurun_acl_neon.kernels.winograd import CollectTiles, SpreadTiles
 from neurun_acl_neon.kernels.wrappers import Repeated
 from neurun_acl_neon.lowering.context import Lowering
-from neurun_acl_neon.lowering.epilogues import Ending, Finish, Walk
-from neurun_acl_neon.lowering.factors import Filters, Staged, largest_step, staged_product
+from neurun_acl_neon.lowering.epilogues import BoundEpilogue, EpilogueBuilder, Walk
 from neurun_acl_neon.lowering.gemms import panel_buffers
 from neurun_acl_neon.lowering.grid import image_and_row
 from neurun_acl_neon.lowering.margins import column_margins
 from neurun_acl_neon.lowering.matrices import flat_multiplier, forward_rows
+from neurun_acl_neon.lowering.quantized_arithmetic import Filters, Staged, largest_step, staged_product
 from neurun_acl_neon.lowering.tiling import MANY_PIXELS, Problem, choose_tiling
 from neurun_acl_neon.targets import Arithmetic, Target
 from neurun_acl_neon.views import Buffer, Ref, View
@@ -81,10 +81,10 @@ def lower_winograd(lowering: Lowering, group: Group) -> None:
     products = tiling.buffer(len(filters.bias), arithmetic.total)
     lowering.add(tiling.spreading(spread))
     lowering.add(_products(lowering.target, arithmetic, tiling, filters, spread, products))
-    finish = Finish(lowering, group, arithmetic.total)
-    total = finish.total.apply("shr", tiling.doublings) if tiling.doublings else finish.total
-    ending = finish.ending(staged.finish(finish, total + finish.constant(filters.bias.astype(arithmetic.total))))
-    lowering.add(tiling.collecting(products, ending, View.of(filters.sources[0])))
+    builder = EpilogueBuilder(lowering, group, arithmetic.total)
+    total = builder.total.apply("shr", tiling.doublings) if tiling.doublings else builder.total
+    epilogue = builder.bind(staged.finish(builder, total + builder.constant(filters.bias.astype(arithmetic.total))))
+    lowering.add(tiling.collecting(products, epilogue, View.of(filters.sources[0])))
 
 
 class _Tiling:
@@ -144,8 +144,8 @@ class _Tiling:
         cycles, writes = cycles_for(spread.size, _TRANSFORM_CYCLES / self._lanes), [spread.buffer, flags.buffer]
         return Job(self._units, one_by_one(call), [x.buffer], writes, cycles, 1, reach=self.down.size)
 
-    def collecting(self, products: View, ending: Ending, weights: View) -> Job:
-        x, walk, is_float = self._x, Walk(ending), products.kind == "f4"
+    def collecting(self, products: View, epilogue: BoundEpilogue, weights: View) -> Job:
+        x, walk, is_float = self._x, Walk(epilogue), products.kind == "f4"
         kernel = CollectTiles(
             self.down,
             self.across,
@@ -154,7 +154,7 @@ class _Tiling:
             products.strides[2],
             x.strides[2],
             self.depth,
-            walk.tail,
+            walk.epilogue,
         )
 
         def call(unit: int) -> Invocation:
@@ -170,9 +170,9 @@ class _Tiling:
             kept = sizes.minimum(self._height - row, self.down.outputs), columns
             return Invocation(kernel, (*kept, products.row(0, unit), *direct, *arrays))
 
-        reads = [products.buffer, *([self._flags.buffer, x.buffer] if is_float else []), *ending.reads]
+        reads = [products.buffer, *([self._flags.buffer, x.buffer] if is_float else []), *epilogue.reads]
         cycles = cycles_for(products.size, _TRANSFORM_CYCLES / self._lanes)
-        return Job(self._units, one_by_one(call), reads, ending.writes, cycles, 1)
+        return Job(self._units, one_by_one(call), reads, epilogue.writes, cycles, 1)
 
 
 def _products(
@@ -180,8 +180,8 @@ def _products(
 ) -> Job:
     """One call runs through the positions, whose weights are packed one after the other."""
     channels, depth, positions = len(filters.bias), filters.sources[0].shape[3], tiling.positions
-    ending = Ending(Formula.of(operand(0, products.kind)), (products,))
-    multiplier = flat_multiplier(target, arithmetic, spread, ending, depth, channels)
+    epilogue = BoundEpilogue(Formula.of(operand(0, products.kind)), (products,))
+    multiplier = flat_multiplier(target, arithmetic, spread, epilogue, depth, channels)
 
     def arrange(chosen: slice) -> tuple[Array, Array]:
         matrix = np.kron(matrices(tiling.down).weight, matrices(tiling.across).weight) * 2**tiling.doublings

@@ -7,7 +7,7 @@ import numpy as np
 from neurun import ElementType, constant, ops
 from neurun.plugin import Graph, IfRegion, Node, Operation, Value, WhileRegion
 from neurun_acl_neon.codegen.builder import kind_of
-from neurun_acl_neon.lowering.factors import Recenter, other_sign
+from neurun_acl_neon.lowering.quantized_arithmetic import Recenter, other_sign
 from neurun_acl_neon.targets import Target
 
 _FLOAT32 = ElementType("float32")

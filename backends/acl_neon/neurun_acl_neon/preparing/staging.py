@@ -6,9 +6,9 @@ from neurun import ElementType, Quantization, ops
 from neurun.plugin import Node, Rewrite, Uses, Value, sizes
 from neurun.recipes.basic import reinterpret, reshape, transpose
 from neurun.recipes.shapes import Pick, picked
-from neurun_acl_neon.lowering import factors
-from neurun_acl_neon.lowering.factors import AddWideBias, Filters, Staged, recentered
+from neurun_acl_neon.lowering import quantized_arithmetic
 from neurun_acl_neon.lowering.margins import column_margins
+from neurun_acl_neon.lowering.quantized_arithmetic import AddWideBias, Filters, Staged, recentered
 from neurun_acl_neon.lowering.winograd import choose_tile
 from neurun_acl_neon.targets import DOUBLE, Arithmetic, Target
 
@@ -25,19 +25,21 @@ def stage_products(target: Target) -> Rewrite:
         # The instructions for bytes add up in int32. Where that is too little, float64 is exact.
         too_long = sums.products.itemsize > op.sum_dtype(x.type, weights.type).itemsize
         if isinstance(op, ops.MatMul) or any(value.data is None for value in node.inputs[1:]):
-            arithmetic = DOUBLE if too_long else factors.unpacked_arithmetic(target, x.type, weights.type)
+            arithmetic = DOUBLE if too_long else quantized_arithmetic.unpacked_arithmetic(target, x.type, weights.type)
             x, weights = _unpacked(
                 x, transpose(weights, (1, 0)) if isinstance(op, ops.FullyConnected) else weights, arithmetic
             )
         elif isinstance(op, ops.DepthwiseConv2D):
             filters = Filters(op, weights, *bias)
             arithmetic = (
-                DOUBLE if too_long else factors.depthwise_arithmetic(target, x.element, filters, weights.shape[1])
+                DOUBLE
+                if too_long
+                else quantized_arithmetic.depthwise_arithmetic(target, x.element, filters, weights.shape[1])
             )
         else:
             filters = Filters(op, weights, *bias)
-            arithmetic = DOUBLE if too_long else factors.matrix_arithmetic(target, x.element, filters)
-            x = recentered(x, factors.activation_element(x.element, arithmetic))
+            arithmetic = DOUBLE if too_long else quantized_arithmetic.matrix_arithmetic(target, x.element, filters)
+            x = recentered(x, quantized_arithmetic.activation_element(x.element, arithmetic))
         tile = choose_tile(target, op, arithmetic, types) if isinstance(op, ops.Conv2D) else None
         if isinstance(op, ops.Conv2D | ops.TransposeConv):
             margins = column_margins(op, weights.shape[2], x.shape[2], types[2].shape[2], tile[1] if tile else 1)

@@ -8,21 +8,20 @@ from neurun.errors import Invalid
 from neurun_nnapi.codes import OperandCode
 from neurun_nnapi.codes import OperationCode as Op
 from neurun_nnapi.errors import bad_data
-from neurun_nnapi.network import Network
-from neurun_nnapi.operands import Operand, OperandType
+from neurun_nnapi.operands import Operand, OperandType, Subgraph
 from neurun_nnapi.operations.kinds import BOOL8, only_number, repeated, tensor
 from neurun_nnapi.operations.table import operation
 
 _DATA = [code for code in OperandCode if code is not OperandCode.MODEL]
 _CONDITION = OperandType(OperandCode.TENSOR_BOOL8, (1,))
 
-Subgraph = Annotated[Network, tensor([OperandCode.MODEL])]
+Referenced = Annotated[Subgraph, tensor([OperandCode.MODEL])]
 Arguments = Annotated[Sequence[Value | None], repeated(tensor(_DATA, optional=True))]
 
 
-def _referenced(inputs: Sequence[Operand], place: int) -> Network:
+def _referenced(inputs: Sequence[Operand], place: int) -> Subgraph:
     number, _, value = inputs[place]
-    if not isinstance(value, Network):
+    if not isinstance(value, Subgraph):
         raise bad_data(f"input {place} (operand {number}) refers to no model", "set its value from a model first")
     return value
 
@@ -47,8 +46,8 @@ def _check_if(inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
 @operation(Op.IF, BOOL8, repeated(tensor(_DATA)), check=_check_if, arithmetic=False)
 def if_(
     condition: Annotated[bool, tensor(read=only_number)],
-    then: Subgraph,
-    otherwise: Subgraph,
+    then: Referenced,
+    otherwise: Referenced,
     arguments: Arguments,
     *,
     name: str,
@@ -68,7 +67,7 @@ def _check_while(inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
 
 @operation(Op.WHILE, [OperandCode.MODEL], repeated(tensor(_DATA)), check=_check_while, arithmetic=False)
 def while_(
-    condition: Subgraph, body: Subgraph, initial: Arguments, *, outputs: Sequence[ElementType], name: str
+    condition: Referenced, body: Referenced, initial: Arguments, *, outputs: Sequence[ElementType], name: str
 ) -> Sequence[Value]:
     updated = len(body.outputs)
     if None in initial[:updated]:

@@ -7,12 +7,12 @@ import itertools
 import numpy as np
 
 from neurun import ops
-from neurun.compiler.rewriting import Rewrite, Uses
 from neurun.ir.graph import Node
 from neurun.ir.sizes import estimate, exact_quotient, is_fixed
 from neurun.ir.value import Call, Value, constant
 from neurun.passes.axes import common_factors
 from neurun.passes.matching import operands, unreshaped
+from neurun.passes.rewrite import Rewrite, Uses
 from neurun.recipes.basic import binary, convert, reshape
 from neurun.recipes.shapes import Pick, picked, slice_axes
 

@@ -10,7 +10,7 @@ from neurun import ElementType, Quantization, ops
 from neurun.formulas.expression import Expr
 from neurun.plugin import Array, Declined, Group, Node, Operation, TensorType, Value, derive, integer_range
 from neurun_acl_neon.codegen.builder import kind_of
-from neurun_acl_neon.lowering.epilogues import Finish
+from neurun_acl_neon.lowering.epilogues import EpilogueBuilder
 from neurun_acl_neon.targets import DOUBLE, FLOAT, INT32, Arithmetic, Target
 
 _EXACT_IN_FLOAT = 1 << 24
@@ -38,11 +38,11 @@ class Staged(Operation):
         inputs = (Value(self.types[0]), *node.inputs[1:])
         return Node(node.name, self.product, inputs, node.outputs)
 
-    def finish(self, finish: Finish, total: Expr | None = None) -> Expr:
+    def finish(self, builder: EpilogueBuilder, total: Expr | None = None) -> Expr:
         x, w, y = self.types
-        total, formula = total or finish.total, self.product.finish(x, w, y)
+        total, formula = total or builder.total, self.product.finish(x, w, y)
         if y.quantization:
-            return formula(total, finish.constant(self.product.multipliers(x, w, y)))
+            return formula(total, builder.constant(self.product.multipliers(x, w, y)))
         return formula(total if y.dtype.kind == "f" else total.cast(self.product.sum_dtype(x, w)))
 
 

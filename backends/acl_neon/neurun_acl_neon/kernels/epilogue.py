@@ -25,7 +25,7 @@ class Access(NamedTuple):
 
 
 class Total(NamedTuple):
-    """A vector of `length` channels from one of a pixel. Where the tail is flat, they may run on into the next."""
+    """A vector of `length` channels from one of a pixel. Where the epilogue is flat, they may run on into the next."""
 
     pixel: int
     channel: int
@@ -34,7 +34,7 @@ class Total(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tail:
+class Epilogue:
     """The total is the formula's operand 0. `arrays` are the output, then the other operands: a word for each."""
 
     formula: Formula
@@ -59,7 +59,7 @@ class Tail:
         ]
 
     def store(self, b: Vectors, pointers: Sequence[Reg], totals: Iterable[Total]) -> None:
-        # Kept only where loading again would take a shuffle: registers are short in a tail.
+        # Kept only where loading again would take a shuffle: registers are short in an epilogue.
         periodic: dict[tuple[Reg, int, int], Reg] = {}
 
         def load(pointer: Reg, array: Access, total: Total) -> Reg:

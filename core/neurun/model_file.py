@@ -1,0 +1,27 @@
+"""What a frontend is given, and what it supplies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from neurun.ir.graph import Graph
+from neurun.limits import Limits
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    data: bytes = field(repr=False)
+    path: Path | None = None
+    signature: str | None = None
+    limits: Limits = field(default_factory=Limits)
+
+
+class Loader(Protocol):
+    name: str
+
+    def recognises(self, data: bytes) -> bool:
+        """Judge by the contents, cheaply, and without importing the parser."""
+
+    def load(self, file: ModelFile) -> Graph: ...

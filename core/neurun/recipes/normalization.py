@@ -1,12 +1,14 @@
-"""Normalisations of floating-point tensors along one axis."""
+"""Normalisations of floating-point tensors."""
 
 from __future__ import annotations
+
+import math
 
 from neurun import ops
 from neurun.errors import Invalid
 from neurun.ir.value import Value
 from neurun.ops.checks import require_float
-from neurun.recipes.basic import binary, unary
+from neurun.recipes.basic import binary, reshape, unary
 from neurun.recipes.shapes import slice_axes
 
 
@@ -36,3 +38,37 @@ def local_response(x: Value, reach: tuple[int, int], bias: float, alpha: float, 
     for start in range(1, before + after + 1):
         total = total + slice_axes(squares, {axis: slice(start, start + extent)})
     return x * binary("pow", total * alpha + bias, -beta)
+
+
+def _per_channel(vector: Value, x: Value) -> Value:
+    return reshape(vector, vector.shape + (1,) * (x.rank - 1 - vector.rank))
+
+
+def standardized(x: Value, axes: tuple[int, ...], epsilon: float) -> tuple[Value, Value, Value]:
+    """The result, the mean, and the reciprocal of the deviation."""
+    average = ops.Reduce(function="mean", axes=axes, keep_dims=True)
+    mean = average(x)
+    centered = x - mean
+    gain = unary("rsqrt", average(unary("square", centered)) + epsilon)
+    return centered * gain, mean, gain
+
+
+def batch_norm(x: Value, scale: Value, bias: Value, mean: Value, variance: Value, epsilon: float) -> Value:
+    """Here and below, the channels are axis 1."""
+    gain = scale / unary("sqrt", variance + epsilon)
+    return x * _per_channel(gain, x) + _per_channel(bias - mean * gain, x)
+
+
+def instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
+    result, _, _ = standardized(x, tuple(range(2, x.rank)), epsilon)
+    return result * _per_channel(scale, x) + _per_channel(bias, x)
+
+
+def group_norm(x: Value, scale: Value, bias: Value, groups: int, epsilon: float) -> Value:
+    """There is a scale and a bias for each channel, or for each group."""
+    batch, channels, *space = x.shape
+    if groups <= 0 or channels % groups:
+        raise Invalid(f"{channels} channels do not divide into {groups} groups")
+    grouped = reshape(x, (batch, groups, channels // groups, math.prod(space)))
+    result, _, _ = standardized(grouped, (2, 3), epsilon)
+    return reshape(result * reshape(scale, (groups, -1, 1)) + reshape(bias, (groups, -1, 1)), x.shape)

@@ -119,6 +119,41 @@ def rnn(
     return unroll(step, projected, (state,), reverse, lengths)
 
 
+class Gru(NamedTuple):
+    """Rows are those of the update gate, the reset gate and the candidate.
+
+    With `resets_product`, the reset gate scales the candidate's recurrent product, and otherwise the state before it.
+    """
+
+    weights: Value
+    recurrent_weights: Value
+    bias: Value
+    recurrent_bias: Value
+    resets_product: bool
+    gate_activation: Activation = sigmoid
+    activation: Activation = tanh
+
+
+def gru(layer: Gru, x: Value, state: Value, *, reverse: bool = False, lengths: Value | None = None) -> States:
+    """The output sequence and the last state."""
+    units = layer.recurrent_weights.shape[1]
+    sizes = [2 * units, units]
+    (gate_weights, own_weights), (gate_bias, own_bias) = (
+        split(x, sizes, 0) for x in (layer.recurrent_weights, layer.recurrent_bias)
+    )
+
+    def step(projected: Value, state: Value) -> States:
+        for_gates, for_candidate = split(projected, sizes, 1)
+        update, reset = split(layer.gate_activation(linear(state, gate_weights, gate_bias) + for_gates), 2, 1)
+        if layer.resets_product:
+            recalled = linear(state, own_weights, own_bias) * reset
+        else:
+            recalled = linear(reset * state, own_weights, own_bias)
+        return ((1 - update) * layer.activation(recalled + for_candidate) + update * state,)
+
+    return unroll(step, linear(x, layer.weights, layer.bias), (state,), reverse, lengths)
+
+
 def svdf(
     x: Value,
     feature_weights: Value,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from neurun import ops
 from neurun.errors import Invalid
 from neurun.ir.operation import defer
-from neurun.ir.sizes import ceil_div, is_fixed, same
+from neurun.ir.sizes import ceil_div, is_fixed, maximum, minimum, same
 from neurun.ir.types import ElementType, TensorType
 from neurun.ir.value import Value, constant
 from neurun.recipes.basic import binary, convert, reshape, transpose
@@ -32,6 +32,11 @@ def arange(count: int, dtype: DTypeLike = "int32") -> Value:
     if is_fixed(count) and count <= _LONGEST_LITERAL:
         return constant(np.arange(count).astype(dtype))
     return convert(ops.CumSum(exclusive=True)(full((count,), constant(1, "int64"))), dtype)
+
+
+def positions_along(shape: tuple[int, ...], axis: int) -> Value:
+    """Each element's position along one axis, in a shape that broadcasts to `shape`."""
+    return reshape(arange(shape[axis], "int64"), [n if i == axis else 1 for i, n in enumerate(shape)])
 
 
 def progression(start: float, limit: float, step: float, dtype: DTypeLike) -> Value:
@@ -150,9 +155,34 @@ def strided_slice(
 def pad_axes(x: Value, amounts: Mapping[int, tuple[int, int]], value: float | None = None) -> Value:
     """Constant padding (before, after) along the given axes. A negative amount crops."""
     margins = [amounts.get(axis, (0, 0)) for axis in range(x.rank)]
-    x = ops.Pad(amounts=tuple((max(before, 0), max(after, 0)) for before, after in margins), value=value)(x)
-    cuts = {axis: slice(max(-before, 0), after if after < 0 else None) for axis, (before, after) in enumerate(margins)}
-    return slice_axes(x, cuts)
+    x = ops.Pad(amounts=tuple((maximum(before, 0), maximum(after, 0)) for before, after in margins), value=value)(x)
+    crops = [(maximum(-before, 0), maximum(-after, 0)) for before, after in margins]
+    kept = [n - before - after for n, (before, after) in zip(x.shape, crops, strict=True)]
+    return picked(x, [Pick(before, n) if n > 0 else Pick(0, 0) for (before, _), n in zip(crops, kept, strict=True)])
+
+
+def pad_from_within(
+    x: Value, amounts: Mapping[int, tuple[int, int]], mode: Literal["reflect", "edge", "wrap", "symmetric"]
+) -> Value:
+    """Padding with x's own elements, by any amounts. A negative one crops first."""
+    x = pad_axes(x, {axis: (minimum(before, 0), minimum(after, 0)) for axis, (before, after) in amounts.items()})
+    grown = tuple((maximum(a, 0), maximum(b, 0)) for a, b in (amounts.get(axis, (0, 0)) for axis in range(x.rank)))
+    if mode == "edge" or (mode != "wrap" and all(maximum(*pair) < n for pair, n in zip(grown, x.shape, strict=True))):
+        return ops.Pad(amounts=grown, mode=mode)(x)
+    for axis, pair in enumerate(grown):
+        x = _pad_periodically(x, axis, pair, mode) if any(pair) else x
+    return x
+
+
+def _pad_periodically(x: Value, axis: int, amounts: tuple[int, int], mode: str) -> Value:
+    extent = x.shape[axis]
+    if not extent:
+        raise Invalid(f"axis {axis} of {x.type} has no elements to pad with")
+    period = {"wrap": extent, "reflect": maximum(2 * extent - 2, 1), "symmetric": 2 * extent}[mode]
+    phases = binary("floor_mod", arange(extent + sum(amounts), "int64") - amounts[0], period)
+    return ops.Gather(axis=axis)(
+        x, phases if mode == "wrap" else binary("min", phases, period - (mode == "symmetric") - phases)
+    )
 
 
 def spread(x: Value, steps: Mapping[int, int], value: float | None = None) -> Value:

@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
-
 from neurun import ElementType, Value, constant, ops
 from neurun.errors import Invalid, Unsupported
 from neurun.plugin import Results, broadcast_shapes, number_tensor, size_tensor
@@ -120,13 +118,7 @@ def pad(
     amounts = dict(zip(padded, zip(sides[: len(padded)], sides[len(padded) :], strict=True), strict=True))
     if mode == "constant":
         return _pad_with(x, amounts, value)
-    x = shapes.pad_axes(x, {axis: (min(before, 0), min(after, 0)) for axis, (before, after) in amounts.items()})
-    grown = tuple((max(a, 0), max(b, 0)) for a, b in (amounts.get(axis, (0, 0)) for axis in range(x.rank)))
-    if mode == "edge" or (mode != "wrap" and all(max(pair) < n for pair, n in zip(grown, x.shape, strict=True))):
-        return ops.Pad(amounts=grown, mode=mode)(x)
-    for axis, pair in enumerate(grown):
-        x = _pad_periodically(x, axis, pair, mode) if any(pair) else x
-    return x
+    return shapes.pad_from_within(x, amounts, mode)
 
 
 def _pad_with(x: Value, amounts: dict[int, tuple[int, int]], value: Value | float | None) -> Value:
@@ -134,14 +126,6 @@ def _pad_with(x: Value, amounts: dict[int, tuple[int, int]], value: Value | floa
         return shapes.pad_axes(x, amounts, None if value is None else number(value))
     inside = shapes.pad_axes(shapes.full(x.shape, constant(True)), amounts)
     return ops.Select()(inside, shapes.pad_axes(x, amounts), reshape(value, ()))
-
-
-def _pad_periodically(x: Value, axis: int, amounts: tuple[int, int], mode: str) -> Value:
-    forwards = list(range(x.shape[axis]))
-    period = forwards + {"wrap": [], "reflect": forwards[-2:0:-1], "symmetric": forwards[::-1]}[mode]
-    places = shapes.arange(len(forwards) + sum(amounts), "int64") - amounts[0]
-    phases = ops.Binary(function="floor_mod")(places, np.int64(len(period)))
-    return ops.Gather(axis=axis)(x, ops.Gather()(np.array(period, np.int64), phases))
 
 
 @operator("DepthToSpace")

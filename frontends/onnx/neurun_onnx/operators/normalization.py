@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Literal
@@ -10,9 +9,9 @@ from typing import Literal
 import numpy as np
 
 from neurun import Value, constant, ops
-from neurun.errors import Invalid, Unsupported
+from neurun.errors import Unsupported
 from neurun.plugin import Results
-from neurun.recipes import shapes
+from neurun.recipes import normalization, shapes
 from neurun.recipes.basic import binary, reshape, unary
 from neurun.recipes.normalization import local_response, log_softmax
 from neurun_onnx.operators.movement import flatten
@@ -45,19 +44,6 @@ for _op_type, _function in _ALONG_AXIS.items():
     operator(_op_type, since=13)(partial(_along_axis, _function))
 
 
-def _per_channel(vector: Value, x: Value) -> Value:
-    return reshape(vector, vector.shape + (1,) * (x.rank - 1 - vector.rank))
-
-
-def _standardized(x: Value, axes: tuple[int, ...], epsilon: float) -> tuple[Value, Value, Value]:
-    """The result, the mean, and the reciprocal of the deviation."""
-    average = ops.Reduce(function="mean", axes=axes, keep_dims=True)
-    mean = average(x)
-    centered = x - mean
-    gain = unary("rsqrt", average(unary("square", centered)) + epsilon)
-    return centered * gain, mean, gain
-
-
 @operator("BatchNormalization")
 def batch_norm(
     x: Value,
@@ -75,14 +61,12 @@ def batch_norm(
     """`momentum` matters only in training, and the parameters' shapes already show `spatial`."""
     if outputs > 1:
         raise Unsupported("BatchNormalization in training mode is not supported", "export the model for inference")
-    gain = scale / unary("sqrt", variance + epsilon)
-    return x * _per_channel(gain, x) + _per_channel(bias - mean * gain, x)
+    return normalization.batch_norm(x, scale, bias, mean, variance, epsilon)
 
 
 @operator("InstanceNormalization")
 def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    result, _, _ = _standardized(x, tuple(range(2, x.rank)), epsilon)
-    return result * _per_channel(scale, x) + _per_channel(bias, x)
+    return normalization.instance_norm(x, scale, bias, epsilon)
 
 
 @operator("GroupNormalization")
@@ -90,12 +74,7 @@ def group_norm(
     x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
     """Opset 18 has a scale and a bias for each group, and later ones for each channel."""
-    batch, channels, *space = x.shape
-    if num_groups <= 0 or channels % num_groups:
-        raise Invalid(f"{channels} channels do not divide into {num_groups} groups")
-    grouped = reshape(x, (batch, num_groups, channels // num_groups, math.prod(space)))
-    result, _, _ = _standardized(grouped, (2, 3), epsilon)
-    return reshape(result * reshape(scale, (num_groups, -1, 1)) + reshape(bias, (num_groups, -1, 1)), x.shape)
+    return normalization.group_norm(x, scale, bias, num_groups, epsilon)
 
 
 @operator("LayerNormalization")
@@ -113,7 +92,7 @@ def layer_norm(
     axis = x.type.axis(axis)
     if outputs == 1 and axis == x.rank - 1 and scale.shape == x.shape[-1:] and (not bias or bias.shape == scale.shape):
         return ops.LayerNorm(epsilon=epsilon)(x, scale, bias or constant(np.zeros(scale.shape, x.dtype)))
-    result, *statistics = _standardized(x, tuple(range(axis, x.rank)), epsilon)
+    result, *statistics = normalization.standardized(x, tuple(range(axis, x.rank)), epsilon)
     return [result * scale + bias if bias else result * scale, *statistics]
 
 

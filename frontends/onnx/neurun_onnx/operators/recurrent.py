@@ -13,7 +13,7 @@ from neurun.errors import Invalid, Unsupported
 from neurun.plugin import Results
 from neurun.recipes import recurrent, shapes
 from neurun.recipes.basic import binary, transpose, unary
-from neurun.recipes.recurrent import Activation, States, linear
+from neurun.recipes.recurrent import Activation, States
 from neurun_onnx.operators import functions
 from neurun_onnx.operators.table import operator
 
@@ -68,22 +68,9 @@ def _rnn(p: Pass) -> States:
 
 
 def _gru(p: Pass) -> States:
-    (gate, candidate), units = p.clipped, p.recurrent_weights.shape[1]
-    sizes = [2 * units, units]
-    (gate_weights, own_weights), (gate_bias, own_bias) = (
-        shapes.split(x, sizes, 0) for x in (p.recurrent_weights, p.recurrent_bias)
-    )
-
-    def step(projected: Value, state: Value) -> States:
-        for_gates, for_candidate = shapes.split(projected, sizes, 1)
-        update, reset = shapes.split(gate(linear(state, gate_weights, gate_bias) + for_gates), 2, 1)
-        if p.linear_before_reset:
-            recalled = linear(state, own_weights, own_bias) * reset
-        else:
-            recalled = linear(reset * state, own_weights, own_bias)
-        return ((1 - update) * candidate(recalled + for_candidate) + update * state,)
-
-    return recurrent.unroll(step, linear(p.x, p.weights, p.bias), p.states, p.reverse, p.lengths)
+    weights = p.weights, p.recurrent_weights, p.bias, p.recurrent_bias
+    layer = recurrent.Gru(*weights, bool(p.linear_before_reset), gate_activation=p.clipped[0], activation=p.clipped[1])
+    return recurrent.gru(layer, p.x, *p.states, reverse=p.reverse, lengths=p.lengths)
 
 
 def _lstm(p: Pass) -> States:

@@ -1,14 +1,19 @@
 """Writes the quantized forms of SmolLM2-135M beside its float export.
 
-    optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M-Instruct FOLDER
-    python benchmarks/decoder_models.py FOLDER      # needs onnxruntime-genai and onnx-ir
+optimum-cli export onnx --model HuggingFaceTB/SmolLM2-135M-Instruct FOLDER
+python benchmarks/decoder_models.py FOLDER      # needs onnxruntime-genai and onnx-ir
 """
 
 import subprocess
 import sys
 from pathlib import Path
 
-FORMS = {"float": "model.onnx", "int8": "int8.onnx", "MatMulNBits": "int4.onnx", "GroupQueryAttention": "grouped/model.onnx"}
+FORMS = {
+    "float": "model.onnx",
+    "int8": "int8.onnx",
+    "MatMulNBits": "int4.onnx",
+    "GroupQueryAttention": "grouped/model.onnx",
+}
 
 
 def main(folder: Path) -> None:
@@ -22,7 +27,9 @@ def main(folder: Path) -> None:
     quantizer.process()
     quantizer.model.save_model_to_file(str(int4))
     builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", "HuggingFaceTB/SmolLM2-135M-Instruct"]
-    subprocess.run([*builder, "-o", grouped.parent, "-p", "int4", "-e", "cpu", "--extra_options", "hf_token=false"], check=True)
+    subprocess.run(
+        [*builder, "-o", grouped.parent, "-p", "int4", "-e", "cpu", "--extra_options", "hf_token=false"], check=True
+    )
 
 
 if __name__ == "__main__":

@@ -184,6 +184,8 @@ class Backend:
 
     In a plan whose sizes are free, steps are given host arrays whatever the backend's `memory`.
     """
+    takes_strided_constants: bool = False
+    """Whether a constant may be any view of the model's memory. That saves a copy where weights are packed anyway."""
     takes_regions: bool = False
     """Whether it is offered If and While whole, as IfRegion and WhileRegion."""
     precision: Precision = "float32"

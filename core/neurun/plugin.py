@@ -27,7 +27,7 @@ from neurun.disk_cache import DiskCache
 from neurun.hooks import INTERFACE_VERSION, CustomOperator, Rule, VectorReader, hookimpl
 from neurun.ir import sizes
 from neurun.ir.graph import Graph, Node, State, unique_names
-from neurun.ir.operation import Composite, Operation, Results, defer
+from neurun.ir.operation import Composite, Decomposable, Operation, Results, defer
 from neurun.ir.padding import same_padding
 from neurun.ir.types import UNKNOWN, Array, DType, Shape, TensorType, broadcast_shapes, integer_range
 from neurun.ir.value import Call, Value
@@ -59,6 +59,7 @@ __all__ = [
     "CustomOperator",
     "DType",
     "Declined",
+    "Decomposable",
     "DirectStep",
     "DiskCache",
     "Fused",

@@ -18,7 +18,7 @@ class NeonOptions(BackendOptions):
 class AclNeon(Backend):
     name = "acl_neon"
     Options = NeonOptions
-    takes_free_sizes = takes_regions = True
+    takes_free_sizes = takes_regions = takes_strided_constants = True
 
     def __init__(self, options: NeonOptions, threads: int) -> None:
         # Imported here, so that a program that does not use this backend never loads LLVM.

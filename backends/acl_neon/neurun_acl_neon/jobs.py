@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from neurun.plugin import sizes
@@ -107,6 +107,10 @@ class Job:
     names: tuple[str, ...] = ()
     # For a label, a jump or an end of a loop, which stands between two jobs and has no work.
     control: Instruction | None = None
+
+    def only_if(self, amount: int) -> Job:
+        """The same work, in runs where `amount` is above 0."""
+        return replace(self, calls=lambda start, stop: when(amount, lambda: self.calls(start, stop)), grain=None)
 
     @property
     def weight_bytes(self) -> int:

@@ -18,7 +18,7 @@ from neurun.limits import Limits
 
 Fold = Callable[[Node], tuple[Value, ...] | None]
 
-_FEW_ELEMENTS = 64
+_FEW_ELEMENTS, _MANY_ELEMENTS = 64, 1 << 16
 
 
 class ConstantPool:
@@ -46,14 +46,19 @@ class Folder:
             return (sizes,) if sizes else None
         if sizes_in(node.op) or not all(value.type.is_fixed for value in node.outputs):
             return None
-        evaluate = _view if type(node.op) in (ops.Reshape, ops.Reinterpret) else self._reference(node)
+        is_large_matrix = (
+            isinstance(node.op, ops.Transpose) and arrays[0].ndim == 2 and arrays[0].size >= _MANY_ELEMENTS
+        )
+        evaluate = (
+            _view if is_large_matrix or type(node.op) in (ops.Reshape, ops.Reinterpret) else self._reference(node)
+        )
         if evaluate is None:
             return None
         for value in node.outputs:
             check_size(value, self._limits)
 
         def compute() -> list[Array]:
-            return [np.asarray(result, order="C") for result in evaluate(node, arrays)]
+            return list(evaluate(node, arrays))
 
         if len(node.outputs) > 1 or node.outputs[0].type.size < _FEW_ELEMENTS:
             results = compute()
@@ -64,6 +69,15 @@ class Folder:
 
 
 def _view(node: Node, arrays: Sequence[Array]) -> Sequence[Array]:
-    """Weights need no copy to take another shape or type."""
+    """Weights need no copy to take another shape, type or order of axes."""
     (y,) = node.outputs
-    return [np.require(arrays[0].reshape(-1).view(y.dtype).reshape(y.shape), requirements="A")]
+    if isinstance(node.op, ops.Transpose):
+        return [arrays[0].transpose(node.op.permutation)]
+    return [arrays[0].ravel().view(y.dtype).reshape(y.shape)]
+
+
+def dense(array: Array) -> Array:
+    """C-contiguous and aligned, which a large constant need not be until a backend asks for it."""
+    if array.flags.c_contiguous and array.flags.aligned:
+        return array
+    return derive("dense", [array], lambda: np.array(array, order="C"))

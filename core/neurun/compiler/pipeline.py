@@ -10,7 +10,7 @@ import numpy as np
 
 from neurun.backend import Backend, BackendOptions, Declined, Fused
 from neurun.compiler.blame import blaming
-from neurun.compiler.folding import Fold, Folder
+from neurun.compiler.folding import Fold, Folder, dense
 from neurun.compiler.placement import Pins, claim_of, place
 from neurun.compiler.plan import Plan
 from neurun.compiler.rewriting import rewrite_graph
@@ -18,10 +18,12 @@ from neurun.compiler.size_folding import Evaluate
 from neurun.compiler.specializing import Specialized, specialize
 from neurun.compiler.validator import OperationValidator
 from neurun.ir.graph import Graph, Node
+from neurun.ir.operation import Decomposable, Results
 from neurun.ir.types import Array
 from neurun.ir.value import Value
 from neurun.limits import Limits
 from neurun.passes import EARLY_REWRITES, REWRITES
+from neurun.passes.rewrite import Uses
 from neurun.registry import Registry
 
 REFERENCE_BACKEND = "cpu"
@@ -63,10 +65,18 @@ class Compiler:
 
     def optimize(self, graph: Graph) -> Graph:
         """The graph as backends see it. It must be concrete."""
+        if any(isinstance(node.op, Decomposable) for node in graph.nodes):
+            graph = rewrite_graph(graph, [self._decompose], self._fold)
         for rewrites in self._walks:
             graph = rewrite_graph(graph, rewrites, self._fold)
         self._validate(graph)
         return graph
+
+    def _decompose(self, op: Decomposable, node: Node, uses: Uses) -> Results | None:
+        # A pin names the nodes of some plan, and those may be the parts.
+        with blaming(self._first, f"judge node {node}"):
+            is_kept = not self.pins.backends and not isinstance(claim_of(self._first, node, True), Declined)
+        return None if is_kept else op.decompose(*node.inputs)
 
     def plan(self, graph: Graph) -> Plan:
         graph = self.optimize(graph)
@@ -87,7 +97,7 @@ def _evaluator(reference: Backend, node: Node) -> Evaluate | None:
     def evaluate(node: Node, arrays: Sequence[Array]) -> Sequence[Array]:
         results = [np.empty(value.shape, value.dtype) for value in node.outputs]
         with blaming(reference, f"fold the constant node {node.name!r} ({node.op.kind})"):
-            stage(dict(zip((*node.inputs, *node.outputs), (*arrays, *results), strict=True)))()
+            stage(dict(zip((*node.inputs, *node.outputs), (*map(dense, arrays), *results), strict=True)))()
         return results
 
     return evaluate

@@ -10,6 +10,7 @@ from typing import Any
 from neurun.backend import Backend, Claim, Declined, Fused, Stage
 from neurun.compiler.blame import blame
 from neurun.compiler.fixing import fixed_node
+from neurun.compiler.folding import dense
 from neurun.errors import Unsupported
 from neurun.ir.graph import Graph, Node
 from neurun.ir.operation import Operation
@@ -87,6 +88,9 @@ def stem_of(name: str) -> str:
 
 def claim_of(backend: Backend, node: Node, is_free: bool) -> Claim:
     """Of a node with free sizes, a backend that wants fixed ones is asked for the example, and again for each shape."""
+    for value in () if backend.takes_strided_constants else node.inputs:
+        if value.data is not None:
+            value.data = dense(value.data)
     with guarded_equality(False):
         return backend.claim(fixed_node(node) if is_free and not backend.takes_free_sizes else node)
 

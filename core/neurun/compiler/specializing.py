@@ -15,6 +15,7 @@ from neurun.ir.operation import Composite, as_values
 from neurun.ir.value import NotYetKnown, Value
 from neurun.limits import Limits
 from neurun.ops.control import If, Iteration, Loop, While, truth
+from neurun.ops.movement import Concat
 from neurun.recipes.scan import Scan
 
 # A loop whose turns are counted by constants unrolls: this far where a backend could take the rest as a region, and
@@ -68,6 +69,7 @@ class _Specializer:
         self._regions = offer and Regions(self._nested, offer, limits.loop_seconds)
         self._copies: dict[Value, Value] = {}
         self._concrete: set[Value] = set()
+        self._unguarded: set[Value] = set()
         # Concrete values that something waiting reads, and whether it needs their contents.
         self._frontier: dict[Value, bool] = {}
         self._loops: list[PendingLoop] = []
@@ -83,6 +85,7 @@ class _Specializer:
     def _walk(self, graph: Graph, inputs: Sequence[Value]) -> tuple[Value, ...]:
         self._copies.update(zip(graph.inputs, inputs, strict=True))
         self._concrete.update(inputs)
+        self._unguarded.update(inputs)
         self._pending += reversed(graph.nodes)
         while self._pending:
             item = self._pending.pop()
@@ -98,6 +101,7 @@ class _Specializer:
 
     def run(self, graph: Graph, inputs: Sequence[Value]) -> Specialized:
         outputs, fed = self._walk(graph, inputs), [value for value in inputs if not value.is_known]
+        self._guard_against_empty(outputs)
         if all(map(self._is_concrete, outputs)):
             return Specialized(Graph(fed, outputs))
         self._cross(outputs)
@@ -132,6 +136,8 @@ class _Specializer:
             self._expand(node, node.op, inputs)
 
     def _add(self, node: Node, copy: Node) -> None:
+        if not isinstance(copy.op, Concat):
+            self._guard_against_empty(copy.inputs)
         results = self._fold(copy) or copy.outputs
         for value in results:
             # Before any lowering makes a table as long as one of its axes.
@@ -140,6 +146,12 @@ class _Specializer:
         self._copies.update(zip(node.outputs, results, strict=True))
         self._count += 1
         self._limits.check("nodes", self._count, "the number of nodes")
+
+    def _guard_against_empty(self, values: Sequence[Value]) -> None:
+        """See `TensorType.maybe_empty`."""
+        for value in self._unguarded.intersection(values):
+            value.type.with_shape(*value.shape)
+            self._unguarded.remove(value)
 
     def _region(self, regions: Regions, op: Composite, inputs: Sequence[Value]) -> tuple[Value, ...] | None:
         if isinstance(op, If) and not inputs[0].is_known:

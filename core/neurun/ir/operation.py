@@ -99,6 +99,13 @@ def _common(a: TensorType, b: TensorType) -> TensorType:
     return TensorType(a.element, [m if m == n else None for m, n in zip(a.shape, b.shape, strict=True)])
 
 
+class Decomposable(Operation):
+    """An operation that a backend may have a kernel for. Where the first choice declines it, it is spelled out."""
+
+    decompose: ClassVar[Callable[..., Results]]
+    """A method from one Value per input to the same results, by simpler operations."""
+
+
 class Composite(Operation):
     """An operation defined by others. It expands anew for each set of input shapes; no backend sees it."""
 

@@ -168,6 +168,16 @@ class TensorType:
         object.__setattr__(self, "shape", dims)
         object.__setattr__(self, "ranked", shape is not None)
 
+    @classmethod
+    def maybe_empty(cls, element: ElementType, shape: Sequence[int]) -> TensorType:
+        """For a plan's input, such as a decoder's past, of which nothing but a Concat may be the reader.
+
+        Its free sizes are not guarded against 0 until another type is made of them.
+        """
+        made = cls(element, map(example, shape))
+        object.__setattr__(made, "shape", tuple(n.symbols.simplified(n) if isinstance(n, Size) else n for n in shape))
+        return made
+
     @property
     def dtype(self) -> DType:
         return self.element.dtype

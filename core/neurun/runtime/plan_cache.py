@@ -26,7 +26,7 @@ from neurun.runtime.free_sizes import Arguments
 from neurun.runtime.symbols import TYPICAL_BATCH, TYPICAL_LENGTH, Input, SymbolMaker
 
 # A guard that equates two sizes lets the next trace spell both alike, which the passes and backends need.
-_MOST_TRACES = 3
+_MOST_TRACES = 4
 
 
 class Inherited(NamedTuple):
@@ -137,7 +137,9 @@ class PlanCache:
 
         def specialize() -> Specialized:
             values = [spec.value for spec in self._inputs]
-            inputs = [Value(x.type.with_shape(*shape), x.name) for x, shape in zip(values, shapes, strict=True)]
+            inputs = [
+                Value(TensorType.maybe_empty(x.element, shape), x.name) for x, shape in zip(values, shapes, strict=True)
+            ]
             for position, array in zip(self._needed, example.contents, strict=True):
                 if symbols and numbers[position] and not values[position].quantization:
                     sizes = [symbols.simplified(size) for size in numbers[position]]
@@ -146,12 +148,18 @@ class PlanCache:
                     inputs[position] = constant(array, values[position].element)
             return self._specialize(inputs, further)
 
-        for _ in range(_MOST_TRACES):
-            for shape in shapes:
-                TensorType("bool", shape)  # An empty dimension is fixed here.
-            known = len(symbols.guards.replacements) if symbols else 0
-            specialized = specialize()
-            if not symbols or pinned or len(symbols.guards.replacements) == known:
+        def equated() -> int:
+            return len(symbols.guards.replacements) if symbols and not pinned else 0
+
+        for traces_left in reversed(range(_MOST_TRACES)):
+            known = equated()
+            try:
+                specialized = specialize()
+            except Exception:
+                # An input may have turned out to be empty only when the trace was under way.
+                if equated() == known or not traces_left:
+                    raise
+            if equated() == known:
                 break
 
         def later(graph: Graph, usual: Sequence[Shape | None], needed: Sequence[int]) -> PlanCache:

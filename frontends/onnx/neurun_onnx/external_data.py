@@ -7,15 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, NodeProto, TensorProto
 
 from neurun.errors import ModelError
+from neurun_onnx.large_tensors import parse
 
 
 def locations(data: bytes) -> set[str]:
     """Those of all the model's tensors. What is damaged or would be refused is left for loading to report."""
     with suppress(DecodeError):
-        model = ModelProto.FromString(data)
+        model = parse(data)
         tensors = [*_in_graph(model.graph), *(t for function in model.functions for t in _in_nodes(function.node))]
         entries = (entry for t in tensors if t.data_location == TensorProto.EXTERNAL for entry in t.external_data)
         return {str(entry.value) for entry in entries if entry.key == "location" and _leads_down(str(entry.value))}

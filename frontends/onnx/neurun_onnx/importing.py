@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
 
 from neurun import Limits, TensorType, Value, constant
 from neurun.errors import Invalid, Unsupported
-from neurun.plugin import Results, defer
+from neurun.plugin import ModelFile, Results, defer
 from neurun.recipes.basic import convert
 from neurun_onnx.contrib import CONTRIB_OPERATORS, standard_nodes
 from neurun_onnx.contrib_schemas import find_contrib_schema
@@ -28,7 +27,7 @@ from neurun_onnx.scopes import Origin, Scope, Tensor
 from neurun_onnx.seeding import Seeding
 from neurun_onnx.sequences import SEQUENCE_OPERATORS, import_map
 from neurun_onnx.support import node_gaps
-from neurun_onnx.tensors import WORKING, Kind, read_tensor
+from neurun_onnx.tensors import WORKING, Kind, constant_of, read_tensor
 
 _LISTED_CONSTANTS = {
     "value_float": TensorProto.FLOAT,
@@ -42,10 +41,10 @@ _UNRANKED = {kind: TensorType(dtype, None) for kind, dtype in WORKING.items()}
 
 class Importer:
     def __init__(
-        self, path: Path | None, limits: Limits, functions: Iterable[FunctionProto] = (), seeding: Seeding | None = None
+        self, file: ModelFile, functions: Iterable[FunctionProto] = (), seeding: Seeding | None = None
     ) -> None:
         """Whoever gives `seeding` must make its states those of the graph."""
-        self._path, self._limits = path, limits
+        self._file, self._limits = file, file.limits
         self._functions = read_functions(functions)
         self._count = 0
         self._seeding = seeding
@@ -65,7 +64,7 @@ class Importer:
         return results
 
     def _constant(self, proto: TensorProto) -> Tensor:
-        return Tensor(constant(read_tensor(proto, self._path, self._limits)), proto.data_type)
+        return Tensor(constant_of(read_tensor(proto, self._file)), proto.data_type)
 
     def _nodes(self, protos: Sequence[NodeProto], scope: Scope) -> None:
         self._count += len(protos) + 1
@@ -163,7 +162,9 @@ def _expand(
     function = find_schema(node.label, opsets[node.domain]).definition(
         node, [x and (x.kind, x.value.shape) for x in inputs]
     )
-    return [tensor.value for tensor in Importer(None, limits).call(function, node, inputs, Scope(opsets))]
+    return [
+        tensor.value for tensor in Importer(ModelFile(b"", limits=limits)).call(function, node, inputs, Scope(opsets))
+    ]
 
 
 def _lower(label: str, lower: Callable[..., Results], declared: Sequence[TensorType], *inputs: Value | None) -> Results:

@@ -13,6 +13,7 @@ from neurun.plugin import Array, Graph, ModelFile, defer
 from neurun.recipes.basic import convert
 from neurun_onnx.faults import Blame
 from neurun_onnx.importing import Importer
+from neurun_onnx.large_tensors import parse
 from neurun_onnx.nodes import read_opsets
 from neurun_onnx.scopes import Scope, Tensor, declared_shape
 from neurun_onnx.seeding import Seeding
@@ -24,7 +25,7 @@ def load(file: ModelFile) -> Graph:
     if file.signature is not None:
         raise ModelError(f"ONNX models have no signatures, so there is no {file.signature!r}")
     try:
-        model = ModelProto.FromString(file.data)
+        model = parse(file.data)
     except DecodeError:
         raise ModelError("the ONNX file is damaged or cut short", remedy="download or export it again") from None
     if not model.graph.output or not model.opset_import:
@@ -40,7 +41,7 @@ def _import(model: ModelProto, file: ModelFile) -> Graph:
     inputs = [_input(info, scope) for info in model.graph.input if info.name not in constants]
     defaults = _defaults(model, scope, file)
     seeding = Seeding()
-    results = Importer(file.path, file.limits, model.functions, seeding).graph(model.graph, scope)
+    results = Importer(file, model.functions, seeding).graph(model.graph, scope)
     outputs = {str(info.name): _output(info, result) for info, result in zip(model.graph.output, results, strict=True)}
     tensors = {name: tensor.value for name, tensor in scope.tensors.items() if len(tensor.values) == 1}
     return Graph(inputs, outputs, seeding.states, tensors=tensors, defaults=defaults)
@@ -53,7 +54,7 @@ def _defaults(model: ModelProto, scope: Scope, file: ModelFile) -> dict[Value, A
     for tensor in model.graph.initializer:
         if (info := listed.get(tensor.name)) and info.type.tensor_type.elem_type == tensor.data_type in NATIVE:
             with Blame(f"the constant {tensor.name!r}"):
-                contents = read_tensor(tensor, file.path, file.limits).astype(NATIVE[tensor.data_type], copy=False)
+                contents = read_tensor(tensor, file).astype(NATIVE[tensor.data_type], copy=False)
             defaults[_input(info, scope)] = contents
     return defaults
 

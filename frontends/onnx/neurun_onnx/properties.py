@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import ModelProto
+
+from neurun_onnx.large_tensors import parse
 
 _HEADER = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
 
@@ -11,7 +12,7 @@ _HEADER = ("producer_name", "producer_version", "domain", "model_version", "doc_
 def read_properties(data: bytes) -> dict[str, str]:
     """The fields of its header that are set, and its `metadata_props`. Damage is left for loading to report."""
     try:
-        model = ModelProto.FromString(data)
+        model = parse(data)
     except DecodeError:
         return {}
     header = {name: str(value) for name in _HEADER if (value := getattr(model, name))}

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from neurun import Limits
+from neurun import TensorType, Value, constant
 from neurun.errors import Invalid, ModelError, Unsupported
-from neurun.plugin import Array, DType
+from neurun.plugin import Array, DType, ModelFile
 from neurun_onnx.external_data import path_of
+from neurun_onnx.large_tensors import IN_THIS_FILE
 
 Kind = int
 """A value of TensorProto.DataType."""
@@ -44,15 +45,32 @@ def native_dtype(kind: Kind) -> DType:
     return NATIVE[kind]
 
 
-def read_tensor(proto: TensorProto, model_path: Path | None, limits: Limits) -> Array:
-    """The contents, in the working dtype."""
+def read_tensor(proto: TensorProto, file: ModelFile) -> Array:
+    """The contents, in the working dtype. Large ones stay where they lie in the file, aligned or not."""
     if proto.data_type not in WORKING:
         raise Unsupported(f"{kind_name(proto.data_type)} tensors are not supported")
     if min(proto.dims, default=0) < 0:
         raise Invalid(f"the shape {list(proto.dims)} has a negative size")
     dtype = WORKING[proto.data_type]
-    limits.check("tensor_bytes", math.prod(proto.dims) * dtype.itemsize, "the size in bytes of a constant")
-    return numpy_helper.to_array(inlined(proto, model_path)).astype(dtype, copy=False)
+    file.limits.check("tensor_bytes", math.prod(proto.dims) * dtype.itemsize, "the size in bytes of a constant")
+    notes = [entry.value for entry in proto.external_data if entry.key == IN_THIS_FILE]
+    data: bytes | memoryview
+    if proto.data_location == TensorProto.EXTERNAL:
+        data = _external_bytes(proto, file.path)
+    elif notes:
+        offset, length = map(int, notes[-1].split())
+        data = memoryview(file.data)[offset : offset + length]
+    else:
+        return numpy_helper.to_array(proto).astype(dtype, copy=False)
+    if proto.data_type in NATIVE:
+        return np.frombuffer(data, NATIVE[proto.data_type]).reshape(proto.dims).astype(dtype, copy=False)
+    whole = TensorProto(data_type=proto.data_type, dims=proto.dims, raw_data=bytes(data))
+    return numpy_helper.to_array(whole).astype(dtype, copy=False)
+
+
+def constant_of(array: Array) -> Value:
+    """`constant` would copy an array that is not aligned."""
+    return constant(array) if array.flags.aligned else Value(TensorType(array.dtype, array.shape), data=array)
 
 
 def inlined(proto: TensorProto, model_path: Path | None) -> TensorProto:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from neurun.plugin import sizes
 from neurun_acl_neon.codegen.builder import Index, Reg, literal, literals, size_of
@@ -11,6 +12,8 @@ from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.vectors import Vectors
 from neurun_acl_neon.kernels.epilogue import Epilogue, Total, vector_spans
 from neurun_acl_neon.targets import Arithmetic, Target
+
+Narrow = Literal["bfloat16", "float16"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Gemm(Kernel):
     With a `weight_stride`, weights are instead a plain matrix of inputs by channels, and there is no bias.
     If it `fetches_ahead`, two last words give memory to bring into cache meanwhile, and its bytes for each step.
     `input_sum_factor` times the sum of a pixel's inputs is added to its totals: the weights' zero point.
+    Packed float32 weights that fit a `narrow` type exactly are stored in it.
 
     Strides may be free sizes. With a `weight_stride` so may the patch's length, and `channels` that fit one vector.
     """
@@ -48,6 +52,7 @@ class Gemm(Kernel):
     weight_stride: int | None = None
     input_sum_factor: int = 0
     fetches_ahead: bool = False
+    narrow: Narrow | None = None
 
     def emit(self, b: Vectors, words: Words) -> None:
         tiles, blocks, weights = words.integer(), words.integer(), words.pointer()
@@ -124,6 +129,8 @@ class _Emitter:
         # What one lane multiplies in a step, as a single element.
         self.factor = arithmetic.activation if arithmetic.depth == 1 else "i4"
         self.weight = arithmetic.weight if arithmetic.depth == 1 else "i4"
+        if kernel.narrow:
+            self.weight = "f2" if kernel.narrow == "float16" else "u2"
         self.vector_bytes = b.lanes * size_of(self.weight)
         if kernel.weight_stride is None:
             self.bias_bytes = self.vectors * b.lanes * size_of(arithmetic.total)
@@ -220,9 +227,12 @@ class _Emitter:
         return totals
 
     def _weights(self, weights: Reg, step: int, vector: int) -> Reg:
-        lanes = self.b.lanes
-        count = lanes if self.bias_bytes else vector_spans(self.kernel.channels, lanes)[vector][1]
-        return self.b.load(weights, self.weight, step * self.step_bytes + vector * self.vector_bytes, count)
+        b = self.b
+        count = b.lanes if self.bias_bytes else vector_spans(self.kernel.channels, b.lanes)[vector][1]
+        stored = b.load(weights, self.weight, step * self.step_bytes + vector * self.vector_bytes, count)
+        if self.kernel.narrow == "bfloat16":
+            return b.bitcast(b.op("shl", b.convert("zext", stored, "i4"), 16), "f4")
+        return b.convert("fpext", stored, "f4") if self.kernel.narrow else stored
 
     def _factor(self, inputs: Reg, pixel: int, step: int) -> Reg:
         b, kernel, fold = self.b, self.kernel, self.kernel.fold

@@ -2,6 +2,7 @@
 
 from neurun_acl_neon.lowering import (
     along_axes,
+    block_products,
     control,
     convolution,
     depthwise,
@@ -14,6 +15,7 @@ from neurun_acl_neon.lowering.context import stages
 
 __all__ = [
     "along_axes",
+    "block_products",
     "control",
     "convolution",
     "depthwise",

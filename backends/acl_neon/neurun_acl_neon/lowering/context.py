@@ -143,7 +143,9 @@ class Lowering:
     def copy_into(self, output: View, source: View) -> None:
         if output.size and not output.same_place(source):
             identity = Formula.of(operand(0, source.kind))
-            self.add(transposition_job(output, source, self.target) or map_job(identity, output, [source], self.target))
+            job = transposition_job(output, source, self.target) or map_job(identity, output, [source], self.target)
+            # Only what is concatenated may be empty in one run of a plan and not in another.
+            self.add(job.only_if(output.size) if sizes.bounds(output.size)[0] <= 0 else job)
 
     def copy(self, view: View) -> View:
         """Dense, and in the arena."""

@@ -71,8 +71,8 @@ class _Convolution:
         is_padded = isinstance(op, ops.TransposeConv) or op.padding.value.top or op.padding.value.bottom
         self._outside = lowering.padding_row(x, self._zero_point) if is_padded else None
         builder = EpilogueBuilder(lowering, group, self._arithmetic.total)
-        self._ending = builder.bind(staged.finish(builder))
-        _, height, width, _ = self._ending.shape
+        self._epilogue = builder.bind(staged.finish(builder))
+        _, height, width, _ = self._epilogue.shape
         self._left = column_margins(op, weights.shape[2], staged.types[0].shape[2], width)[0]
         is_long = sizes.estimate(width) > _LONGEST_ROW or (height == 1 and not sizes.is_fixed(width))
         self._strip = _STRIP if is_long else None
@@ -91,7 +91,7 @@ class _Convolution:
             patch = Patch(len(rows.taps), 1, 0, taps * depth, pitch * columns.stride)
         else:
             patch = Patch(len(rows.taps), taps, pitch * columns.spacing, depth, pitch * columns.stride)
-        epilogue = self._ending.each(lambda view: view.sliced(2, columns.first, columns.outputs, columns.period))
+        epilogue = self._epilogue.each(lambda view: view.sliced(2, columns.first, columns.outputs, columns.period))
         shift = shifted_weights(filters, self._arithmetic) if rows.taps and taps else 0
         channels = len(filters.bias) // groups
         multiplier = Multiplier(
@@ -131,7 +131,7 @@ class _Convolution:
         )
 
     def _unit_calls(self, part: _Part, panel: Panel, unit: int) -> Items:
-        (batch, height, _, _), rows, outputs = self._ending.shape, part.rows, part.columns.outputs
+        (batch, height, _, _), rows, outputs = self._epilogue.shape, part.rows, part.columns.outputs
         line, first, count = unit, 0, outputs
         if self._strip:
             line, strip = divmod(unit, self._strips) if batch * height != 1 else (0, unit)
@@ -154,7 +154,7 @@ class _Convolution:
         return [item for loop in loops for item in loop]
 
     def job(self) -> Job:
-        batch, height, _, _ = self._ending.shape
+        batch, height, _, _ = self._epilogue.shape
         weights = panel_buffers([panel for part in self._parts for panel in part.panels])
         first, units = self._parts[0], batch * height * self._strips
 
@@ -168,5 +168,5 @@ class _Convolution:
             for part in self._parts
         )
         reach = max((len(part.rows.taps) - 1) * part.rows.spacing + 1 for part in self._parts)
-        reads = [self._x.buffer, *weights, *self._ending.reads]
-        return Job(units, partial(self._calls, self._parts), reads, self._ending.writes, cycles, 1, split, reach)
+        reads = [self._x.buffer, *weights, *self._epilogue.reads]
+        return Job(units, partial(self._calls, self._parts), reads, self._epilogue.writes, cycles, 1, split, reach)

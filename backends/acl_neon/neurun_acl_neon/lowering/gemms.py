@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from neurun.plugin import Array, derive, sizes
 from neurun_acl_neon.jobs import Invocation, Items, even_ranges, when
-from neurun_acl_neon.kernels.gemm import Gemm, Patch
+from neurun_acl_neon.kernels.gemm import Gemm, Narrow, Patch
 from neurun_acl_neon.lowering.epilogues import Walk
 from neurun_acl_neon.lowering.maps import formula_cycles
 from neurun_acl_neon.lowering.tiling import MANY_PIXELS, MOST_PIXELS_APART, Problem, choose_tiling, pack_blocks
@@ -44,10 +44,10 @@ class Multiplier:
 
     def __init__(
         self, target: Target, arithmetic: Arithmetic, patch: Patch, walk: Walk, *, pixels: int, channels: int,
-        weight_stride: int | None = None, input_sum_factor: int = 0,
+        weight_stride: int | None = None, input_sum_factor: int = 0, narrow: Narrow | None = None,
     ) -> None:  # fmt: skip
         self._patch, self.walk, self.channels = patch, walk, channels
-        self._weight_stride, self._input_sum_factor = weight_stride, input_sum_factor
+        self._weight_stride, self._input_sum_factor, self._narrow = weight_stride, input_sum_factor, narrow
         self._problem = Problem(
             target=target,
             arithmetic=arithmetic,
@@ -85,12 +85,12 @@ class Multiplier:
         problem, fold, panels = self._problem, self._tiling.fold, []
 
         def packed(channels: slice, width: int) -> Array:
-            return pack_blocks(*arrange(channels), problem, width, fold)
+            return pack_blocks(*arrange(channels), problem, width, fold, self._narrow)
 
         for channel, width, blocks in self._spans():
             start, stop = first + channel, first + channel + width * blocks
             recipe = (key, problem.target.lanes, problem.arithmetic, problem.stretches, start, stop, width, fold)
-            data = derive(recipe, sources, partial(packed, slice(start, stop), width))
+            data = derive((recipe, self._narrow), sources, partial(packed, slice(start, stop), width))
             panels.append(Panel(start, width, blocks, Ref(Buffer(data.nbytes, data=data), 0, 0, data.nbytes)))
         return panels
 
@@ -116,13 +116,8 @@ class Multiplier:
             if sizes.is_fixed(count):
                 _, pixels, last = self._problem.cover(count, width, self._tiling.fold)
                 return [*call(0, pixels, count // pixels), *call(count - last, last, min(last, 1))]
-            # What whole tiles leave over is covered by tiles of 8, 4, 2 and 1 pixels, one of each at most.
             pixels = self._problem.cover(MANY_PIXELS, width, self._tiling.fold)[1]
-            items, rest = call(0, pixels, count // pixels), count % pixels
-            for size in (size for size in (8, 4, 2, 1) if size < pixels):
-                items += call(count - rest, size, rest // size)
-                rest %= size
-            return items
+            return [item for tile in free_tiles(count, pixels) for item in call(*tile)]
 
         return when(panel.blocks, cover)
 
@@ -139,6 +134,7 @@ class Multiplier:
                 flat=sizes.is_fixed(panel.width) and self._problem.storing(pixels, panel.width, self._tiling.fold)[1],
                 weight_stride=self._weight_stride,
                 input_sum_factor=self._input_sum_factor,
+                narrow=self._narrow,
                 fetches_ahead=self._prefetches and pixels > 2,
             )
         arrays = self.walk.refs(pixel, pixels * tiles, panel.channel)
@@ -151,6 +147,18 @@ class Multiplier:
     def cache_sized(self, panels: Sequence[Panel]) -> list[Panel]:
         limit = self._problem.target.panel_bytes
         return [p.part(*span) for p in panels for span in even_ranges(p.blocks, -(-p.weights.buffer.size // limit))]
+
+
+def free_tiles(count: int, pixels: int) -> list[tuple[int, int, int]]:
+    """The first pixel, the size and the number of each kind of tile, for a count that may be free.
+
+    What whole tiles leave over takes a few small ones. Those of 3 are for the heads that share a decoder's keys.
+    """
+    tiles, rest = [(0, pixels, count // pixels)], count % pixels
+    for size in (size for size in (8, 4, 3, 2, 1) if size < pixels):
+        tiles.append((count - rest, size, rest // size))
+        rest %= size
+    return tiles
 
 
 def _moved(rows: Sequence[Ref], shift: int) -> Sequence[Ref]:

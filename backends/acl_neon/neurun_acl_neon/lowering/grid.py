@@ -45,8 +45,8 @@ class Grid:
         if sizes.is_fixed(start, stop, line):
             low = min(sizes.ceil_div(start, line) * line, stop)
             high = max(stop // line * line, low)
-            head, epilogue = (body(a, b - a) if b > a else [] for a, b in ((start, low), (high, stop)))
-            return [*head, *whole_lines(low // line, high // line), *epilogue]
+            before, after = (body(a, b - a) if b > a else [] for a, b in ((start, low), (high, stop)))
+            return [*before, *whole_lines(low // line, high // line), *after]
 
         def part_of_line(index: int) -> Items:
             first = sizes.maximum(start, index * line)

@@ -4,20 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Protocol
 
 from neurun import ops
 from neurun.plugin import Array, Declined, Group, Node, sizes
 from neurun_acl_neon.codegen.builder import size_of
 from neurun_acl_neon.jobs import Items, Job, Split, cycles_for, each
-from neurun_acl_neon.kernels.gemm import Patch
+from neurun_acl_neon.kernels.gemm import Narrow, Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.lowering.epilogues import BoundEpilogue, EpilogueBuilder, Walk
 from neurun_acl_neon.lowering.gemms import Multiplier, Panel, panel_buffers, some_blocks
 from neurun_acl_neon.lowering.quantized_arithmetic import Filters, Staged, refusal, staged_product
 from neurun_acl_neon.lowering.sparse import sparse_job
-from neurun_acl_neon.lowering.tiling import MANY_PIXELS
+from neurun_acl_neon.lowering.tiling import MANY_PIXELS, exact_narrow_type
 from neurun_acl_neon.targets import FLOAT, Arithmetic, Target
-from neurun_acl_neon.views import View, grain
+from neurun_acl_neon.views import Ref, View, grain
+
+_FEW_ROWS, _WEIGHTS_WORTH_NARROWING = 16, 1 << 16
+
+
+class Tiled(Protocol):
+    """What turns a panel and a run of pixels into calls."""
+
+    walk: Walk
+    cycles_per_pixel: float
+
+    def calls(self, panel: Panel, rows: Sequence[Ref], pixel: int, count: int) -> Items: ...
 
 
 @stages.register
@@ -61,7 +73,11 @@ def lower_packed(lowering: Lowering, group: Group) -> None:
         centered = filters.centered[channels].reshape(-1, 1, depth)
         return filters.arranged(centered, channels, zero_point, shift)
 
-    multiplier = flat_multiplier(lowering.target, op.arithmetic, x, epilogue, depth, channels, -shift)
+    # With few rows, a product takes as long as its weights take to arrive. With many, widening them would cost time.
+    is_few = sizes.bounds(x.size // depth)[0] <= _FEW_ROWS and isinstance(op.product, ops.FullyConnected)
+    may_narrow = op.arithmetic == FLOAT and is_few and channels * depth >= _WEIGHTS_WORTH_NARROWING
+    narrow = exact_narrow_type(filters.centered, lowering.target) if may_narrow else None
+    multiplier = flat_multiplier(lowering.target, op.arithmetic, x, epilogue, depth, channels, -shift, narrow)
     if op.arithmetic == FLOAT and (
         job := sparse_job(lowering.target, x, filters, epilogue, multiplier.cycles_per_pixel)
     ):
@@ -79,6 +95,7 @@ def flat_multiplier(
     depth: int,
     channels: int,
     input_sum_factor: int = 0,
+    narrow: Narrow | None = None,
 ) -> Multiplier:
     walk = Walk(epilogue, [x])
     # One tiling for all but the smallest counts lets plans of any length or batch share the packed weights.
@@ -86,11 +103,18 @@ def flat_multiplier(
     pixels = run if sizes.is_fixed(run) and run < 6 else MANY_PIXELS
     patch = Patch(1, 1, 0, depth, walk.grid.steps[-1])
     return Multiplier(
-        target, arithmetic, patch, walk, pixels=pixels, channels=channels, input_sum_factor=input_sum_factor
+        target,
+        arithmetic,
+        patch,
+        walk,
+        pixels=pixels,
+        channels=channels,
+        input_sum_factor=input_sum_factor,
+        narrow=narrow,
     )
 
 
-def flat_job(multiplier: Multiplier, x: View, epilogue: BoundEpilogue, panels: Sequence[Panel]) -> Job:
+def flat_job(multiplier: Tiled, x: View, epilogue: BoundEpilogue, panels: Sequence[Panel]) -> Job:
     grid = multiplier.walk.grid
     strides = (grid.steps[-1], size_of(x.kind))
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from neurun import ops
 from neurun.plugin import Declined, Graph, Group, Node, Value, group_nodes, sizes
+from neurun.recipes.block_weights import BlockProduct
 from neurun_acl_neon.codegen.simplify import simplified
 from neurun_acl_neon.lowering import stages
 from neurun_acl_neon.lowering.context import Lower, Lowering, stored_kind
@@ -92,7 +93,9 @@ def _fits_one_kernel(group: Group, target: Target) -> bool:
     if group.head is None:
         return True
     assert group.formula is not None
-    if not isinstance(group.head.op, Staged | ops.Pool2D | ops.Resize | ops.LayerNorm | ops.Reduce | ops.ArgReduce):
+    if not isinstance(
+        group.head.op, Staged | BlockProduct | ops.Pool2D | ops.Resize | ops.LayerNorm | ops.Reduce | ops.ArgReduce
+    ):
         return False
     terms = sum(term.primitive != "const" for term in simplified(group.formula).terms)
     shape = group.outputs[0].shape

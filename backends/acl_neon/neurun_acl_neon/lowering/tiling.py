@@ -9,10 +9,11 @@ import numpy as np
 
 from neurun.plugin import Array, aligned_bytes
 from neurun_acl_neon.codegen.builder import size_of
-from neurun_acl_neon.kernels.gemm import steps_per_load
+from neurun_acl_neon.kernels.gemm import Narrow, steps_per_load
 from neurun_acl_neon.targets import Arithmetic, Target
 
 _MOST_PIXELS = 16
+_CHECKED_AT_ONCE = 1 << 16
 # Where the distance between pixels is free, each one's address takes a register.
 MOST_PIXELS_APART = 8
 # Stands for any large count. Most tiles divide it.
@@ -111,20 +112,42 @@ def choose_tiling(problem: Problem, may_fold: bool = True) -> Tiling:
     return min(choices, key=lambda tiling: tiling.cycles)
 
 
-def pack_blocks(weights: Array, bias: Array, problem: Problem, width: int, fold: int) -> Array:
+def exact_narrow_type(weights: Array, target: Target) -> Narrow | None:
+    """Weights that were trained or shipped in 16 bits are often exported as float32."""
+
+    def holds(narrow: Narrow, part: Array) -> bool:
+        if narrow == "bfloat16":
+            return not (part.view(np.uint32) << 16).any()
+        with np.errstate(over="ignore"):
+            return bool((part.astype(np.float16) == part).all())
+
+    if weights.dtype == np.float16:
+        return None if target.family == "any" else "float16"
+    rows = weights.T if weights.flags.f_contiguous else weights
+    parts = np.array_split(rows, min(len(rows), 1 + rows.size // _CHECKED_AT_ONCE))
+    kinds: list[Narrow] = ["bfloat16"] if target.family == "any" else ["bfloat16", "float16"]
+    return next((narrow for narrow in kinds if all(holds(narrow, part) for part in parts)), None)
+
+
+def pack_blocks(weights: Array, bias: Array, problem: Problem, width: int, fold: int, narrow: Narrow | None) -> Array:
     """Bytes as Gemm reads them, [blocks, bytes], from weights [channels, stretches, length] in whole blocks."""
     arithmetic, blocks = problem.arithmetic, len(weights) // width
-    together = arithmetic.depth * fold
+    together, kind = arithmetic.depth * fold, {None: arithmetic.weight, "float16": "f2", "bfloat16": "u2"}[narrow]
     padded_width = problem.vectors(width, fold) * problem.target.lanes // fold
-    weights = np.ascontiguousarray(weights, arithmetic.weight)
-    if problem.length % together:
-        weights = np.pad(weights, ((0, 0), (0, 0), (0, -problem.length % together)))
-    # Each step's factors for one channel move as one element.
-    step_bytes = together * weights.itemsize
-    steps = weights.view(f"u{step_bytes}" if step_bytes <= 8 else f"V{step_bytes}").reshape(blocks, width, -1)
+    if narrow == "bfloat16":
+        weights = weights[..., None].view(kind)[..., 1]
+    step_bytes = together * size_of(kind)
+    if together > 1:
+        # Each step's factors for one channel move as one element.
+        weights = np.ascontiguousarray(weights, kind)
+        if problem.length % together:
+            weights = np.pad(weights, ((0, 0), (0, 0), (0, -problem.length % together)))
+        kind = f"u{step_bytes}" if step_bytes <= 8 else f"V{step_bytes}"
+        weights = weights.view(kind)
+    steps = weights.reshape(blocks, width, -1)
     bias_bytes = padded_width * fold * size_of(arithmetic.total)
     packed = aligned_bytes(blocks * (bias_bytes + steps.shape[2] * padded_width * step_bytes)).reshape(blocks, -1)
     packed[:, : None if padded_width > width else bias_bytes] = 0
     packed[:, :bias_bytes].view(arithmetic.total)[:, : width * fold : fold] = bias.reshape(blocks, width)
-    packed[:, bias_bytes:].view(steps.dtype).reshape(blocks, -1, padded_width)[:, :, :width] = steps.transpose(0, 2, 1)
+    packed[:, bias_bytes:].view(kind).reshape(blocks, -1, padded_width)[:, :, :width] = steps.transpose(0, 2, 1)
     return packed

@@ -1,7 +1,7 @@
 """Rewriting a partition into the few forms that the kernels take. No integer result changes."""
 
 from neurun.plugin import Graph, IfRegion, Node, Results, Uses, WhileRegion, rewrite_graph
-from neurun_acl_neon.preparing import fourier, shapes, unfolding
+from neurun_acl_neon.preparing import blocks, fourier, shapes, unfolding
 from neurun_acl_neon.preparing.retyping import retyped
 from neurun_acl_neon.preparing.staging import stage_products
 from neurun_acl_neon.targets import Target
@@ -16,5 +16,12 @@ def prepare(partition: Graph, target: Target) -> Graph:
         prepared.update(changed.values())
         return op.replace(**changed).apply(*node.inputs) if changed else None
 
-    rewrites = [*shapes.REWRITES, unfolding.as_product, fourier.as_products, stage_products(target), inside_regions]
+    rewrites = [
+        *shapes.REWRITES,
+        unfolding.as_product,
+        fourier.as_products,
+        stage_products(target),
+        blocks.quantize_inputs(target),
+        inside_regions,
+    ]
     return rewrite_graph(retyped(partition, target), rewrites)

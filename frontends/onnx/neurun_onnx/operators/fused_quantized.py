@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
-import numpy as np
-
 from neurun import Value, constant, ops
 from neurun.errors import Invalid, Unsupported
 from neurun.plugin import Results
 from neurun.recipes import recurrent, shapes
 from neurun.recipes.basic import adjoint, binary, convert, reshape
+from neurun.recipes.block_weights import BlockProduct, unpacked
 from neurun.recipes.recurrent import States
 from neurun_onnx.operators.fused import plus
 from neurun_onnx.operators.quantization import dequantize, matmul_integer, quantize_dynamically
@@ -93,16 +92,6 @@ def dynamic_lstm(
     )  # fmt: skip
 
 
-def unpacked(packed: Value, bits: int) -> Value:
-    """The numbers that the bytes along the last axis hold, from the low bits up."""
-    if packed.dtype != "uint8":
-        raise Invalid(f"packed numbers must be uint8, not {packed.dtype}")
-    if bits == 8:
-        return packed
-    fields = binary("shift_right", shapes.expand_dims(packed, -1), np.arange(0, 8, bits))
-    return reshape(binary("and", fields, (1 << bits) - 1), (*packed.shape[:-1], packed.shape[-1] * 8 // bits))
-
-
 @contrib("MatMulNBits")
 def matmul_n_bits(
     a: Value,
@@ -119,16 +108,18 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: Literal[0] = 0,
 ) -> Value:
-    """The product is in floating point, which is at least what any `accuracy_level` asks."""
+    """An `accuracy_level` of 4 lets the input be quantized. The others get floating point, which is finer."""
     if groups:
         raise Unsupported("the input g_idx is not supported")
+    if a.shape[-1:] != (K,) or block_size <= 0:
+        raise Invalid(f"the input's last dimension must be K, which is {K}, and the block size above 0")
     blocks = -(-K // block_size)
-    steps = convert(unpacked(reshape(packed, (N, blocks, block_size * bits // 8)), bits), a.element)
     if zeros and zeros.dtype == "uint8":
         zeros = shapes.slice_axes(unpacked(reshape(zeros, (N, -1)), bits), {1: slice(blocks)})
-    middle = reshape(convert(zeros, a.element), (N, blocks, 1)) if zeros else a.like(1 << (bits - 1))
-    weights = reshape((steps - middle) * reshape(scales, (N, blocks, 1)), (N, blocks * block_size))
-    return recurrent.linear(a, shapes.slice_axes(weights, {1: slice(K)}), bias)
+    numbers = [reshape(convert(x, a.element), (N, blocks)) for x in (scales, zeros) if x]
+    whole = shapes.pad_axes(a, {a.rank - 1: (0, -K % block_size)}) if K % block_size else a
+    product = BlockProduct(bits=bits, may_quantize_input=accuracy_level == 4)
+    return plus(product(whole, reshape(packed, (N, blocks, block_size * bits // 8)), *numbers), bias)
 
 
 @contrib("GatherBlockQuantized", like=2)

@@ -13,7 +13,7 @@ from neurun import ElementType, Value, ops
 from neurun.errors import Invalid
 from neurun.recipes import shapes
 from neurun.recipes.basic import binary, convert, reinterpret, reshape
-from neurun_onnx.operators.fused_quantized import unpacked
+from neurun.recipes.block_weights import unpacked
 from neurun_onnx.operators.table import operator
 from neurun_onnx.tensors import Kind, native_dtype
 

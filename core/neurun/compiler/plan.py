@@ -13,7 +13,7 @@ from neurun.compiler.partitioning import consecutive_runs, independent_runs
 from neurun.compiler.placement import Placement
 from neurun.errors import BackendError
 from neurun.ir.graph import Graph, Node
-from neurun.ir.sizes import example, guarded_equality
+from neurun.ir.sizes import example, guarded_equality, upper_bound
 from neurun.ir.value import Value
 from neurun.limits import Limits
 from neurun.memory_plan import MemoryPlan, plan_memory, side_by_side
@@ -82,7 +82,9 @@ class Plan:
         self._backends, self._limits = backends, limits
         amounts = sorted(live_bytes(graph), key=example, reverse=True)
         self.nbytes = example(amounts[0])
-        for amount in amounts if self.is_free else amounts[:1]:
+        # Far from the limit, one guard does for all.
+        bound = upper_bound(amounts)
+        for amount in [] if bound is not None and bound <= limits.memory_bytes else amounts:
             limits.check("memory_bytes", amount, "the memory in bytes for a run")
         self.constants: dict[tuple[Memory[Any], Value], Any] = {}
         # The memories that hold each value, and the partition that puts it there; inputs are fed beforehand.

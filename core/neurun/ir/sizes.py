@@ -534,6 +534,16 @@ def maximum(a: int, b: int) -> int:
     return _symbols(a, b).apply("max", a, b)
 
 
+def upper_bound(sizes: Sequence[int]) -> int | None:
+    """One polynomial that none of these exceeds, with each term's greatest coefficient, if no atom can be negative."""
+    symbols, greatest = symbols_of(sizes), dict[tuple[int, ...], int]()
+    for factors, coefficient in (term for size in sizes for term in _terms(size)):
+        greatest[factors] = max(greatest.get(factors, 0), coefficient)
+    if symbols is None or any(bounds(symbols.size(_alone(atom)))[0] < 0 for factors in greatest for atom in factors):
+        return None
+    return sum(symbols.size(((factors, coefficient),)) for factors, coefficient in greatest.items() if coefficient)
+
+
 def within(index: int, extent: int) -> int:
     """1 where 0 <= index < extent, and else 0."""
     (low, high), (least_room, most_room) = bounds(index), bounds(extent - index)

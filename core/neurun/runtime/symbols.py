@@ -65,6 +65,7 @@ class SymbolMaker:
         for axis in range(rank) if spec.free_axes is None else spec.free_axes:
             name = spec.dimension_name(axis)
             size = self.next(name, spec.typical_size(axis, rank))
+            size = abs(size)  # A guard, which tells all later code that it is not negative.
             # Models do not always keep to their word that dimensions of one name are equal, so that too is a guard.
             first = self._named.setdefault(name, size)
             dimensions[axis] = first if spec.value.name and size == first else size

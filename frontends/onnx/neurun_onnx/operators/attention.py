@@ -8,7 +8,7 @@ from typing import Literal
 
 from neurun import Value, ops
 from neurun.errors import Invalid, Unsupported
-from neurun.plugin import Results, sizes
+from neurun.plugin import Results
 from neurun.recipes import shapes
 from neurun.recipes.basic import adjoint, binary, convert, reshape, transpose, unary
 from neurun_onnx.operators.fused import plus
@@ -247,5 +247,8 @@ def group_query_attention(
 
 def _cached(past: Value | None, new: Value, starts: Value, total: int) -> Value:
     """A cache is either as long as the past, or has room for more."""
-    past = past or shapes.slice_axes(new, {2: slice(0)})
-    return tensor_scatter(shapes.pad_axes(past, {2: (0, sizes.maximum(total - past.shape[2], 0))}), new, starts, axis=2)
+    missing = total - past.shape[2] if past else total
+    if missing > 0:
+        room = shapes.full((*new.shape[:2], missing, new.shape[3]), new.like(0))
+        past = shapes.concat([past, room], 2) if past else room
+    return tensor_scatter(past or new, new, starts, axis=2)

@@ -79,7 +79,8 @@ def tile(x: Value, repeats: Value) -> Value:
 @operator("Concat")
 def concat(*xs: Value, axis: int, output: ElementType | None = None) -> Value:
     # Exporters join empty tensors of any shape, and ONNX Runtime lets them.
-    fitting = [x for x in xs if x.type.size] or xs
+    others = {(x.rank, *(n for i, n in enumerate(x.shape) if i - axis not in (0, x.rank))) for x in xs}
+    fitting = xs if len(others) == 1 else [x for x in xs if x.type.size] or xs
     return shapes.concat(fitting, axis, output)
 
 

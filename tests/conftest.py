@@ -24,6 +24,8 @@ def pytest_configure():
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NEURUN_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # Tests watch compilations, and patch the compiler.
+        patch.setenv("NEURUN_MODEL_CACHE", "0")
         yield
 
 

@@ -6,23 +6,22 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, get_args, runtime_checkable
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, get_args, runtime_checkable
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from neurun.errors import BackendError
+from neurun.host import aligned_bytes
 from neurun.ir.graph import Graph, Node
 from neurun.ir.operation import Operation
-from neurun.ir.types import Array, TensorType
+from neurun.ir.types import Array, Precision, TensorType
 from neurun.ir.value import Value
-from neurun.memory_plan import ALIGNMENT, MemoryPlan
+from neurun.memory_plan import MemoryPlan
 
 Context = TypeVar("Context")
 Buffer = TypeVar("Buffer")
 Generator = TypeVar("Generator", bound=Callable[..., Any])
-
-Precision = Literal["float32", "float16", "bfloat16"]
 
 
 class Buffers(Protocol):
@@ -138,12 +137,6 @@ class Memory(Generic[Buffer]):
         buffer = self.allocate(value.type)
         self.upload(value.known(), buffer)
         return buffer
-
-
-def aligned_bytes(size: int) -> Array:
-    block = np.empty(size + ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % ALIGNMENT
-    return block[start : start + size]
 
 
 class HostMemory(Memory[Array]):

@@ -8,7 +8,10 @@ import os
 import stat
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
+
+from neurun.host import Array, aligned_bytes
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _DRAFT_SECONDS = 3600
@@ -26,30 +29,39 @@ class DiskCache:
         self._folder = folder if _make_private(folder) else None
 
     def get(self, key: str) -> bytes | None:
+        data = self.get_array(key)
+        return None if data is None else data.tobytes()
+
+    def get_array(self, key: str) -> Array | None:
+        """The bytes, aligned. They are read and not mapped, so that nothing done to the file can harm their user."""
         if self._folder is None:
             return None
         path = self._folder / _file_name(key)
         try:
-            stored = path.read_bytes()
+            with path.open("rb") as file:
+                digest, data = file.read(_DIGEST_BYTES), aligned_bytes(max(path.stat().st_size - _DIGEST_BYTES, 0))
+                file.readinto(data.data)
         except OSError:
             return None
         with contextlib.suppress(OSError):
             os.utime(path)
-        digest, data = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-        return data if digest == _digest(path, data) else None
+        return data if digest == _digest(path, [data.data]) else None
 
-    def put(self, key: str, data: bytes) -> None:
-        if self._folder is None:
+    def put(self, key: str, *blocks: bytes | memoryview) -> None:
+        """Stores the blocks as one, unless they would leave too little room for anything else."""
+        size = sum(memoryview(block).nbytes for block in blocks)
+        if self._folder is None or size > self._max_bytes // 2:
             return
         path = self._folder / _file_name(key)
         draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
         with contextlib.suppress(OSError):
             try:
-                draft.write_bytes(_digest(path, data) + data)
+                with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                    file.writelines([_digest(path, blocks), *blocks])
                 draft.replace(path)
             finally:
                 draft.unlink(missing_ok=True)
-        self._unchecked_bytes += len(data)
+        self._unchecked_bytes += size
         if self._unchecked_bytes > self._max_bytes // 8:
             self._unchecked_bytes = 0
             with contextlib.suppress(OSError):
@@ -82,5 +94,8 @@ def _file_name(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
-def _digest(path: Path, data: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + data).digest()
+def _digest(path: Path, blocks: Sequence[bytes | memoryview]) -> bytes:
+    digest = hashlib.sha256(path.name.encode())
+    for block in blocks:
+        digest.update(block)
+    return digest.digest()

@@ -6,13 +6,14 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
 
 from neurun.errors import ModelError, NeurunError
 from neurun.hub import HubFile, is_address
-from neurun.ir.graph import Graph
 from neurun.model_file import Loader, ModelFile
-from neurun.registry import installed
+
+if TYPE_CHECKING:
+    from neurun.ir.graph import Graph
 
 
 @runtime_checkable
@@ -23,7 +24,7 @@ class Message(Protocol):
 
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Message
-ModelLike = ModelSource | Graph
+ModelLike: TypeAlias = "ModelSource | Graph"
 
 
 _LOOKALIKES = {
@@ -53,6 +54,8 @@ def read_model(model: ModelSource) -> tuple[bytes, Path | None]:
 
 def _read_folder(folder: Path) -> bytes:
     """A loader whose models may be folders packs one into the file form that it recognises."""
+    from neurun.registry import installed
+
     for loader in installed().loaders.values():
         if hasattr(loader, "read_folder") and (data := loader.read_folder(folder)):
             return bytes(data)
@@ -61,6 +64,8 @@ def _read_folder(folder: Path) -> bytes:
 
 def _download(address: str) -> Path:
     """Into the Hugging Face cache, with the files that the model's loader says it needs."""
+    from neurun.registry import installed
+
     remote = HubFile(address)
     file = ModelFile(*read_model(remote.path))
     for loader in installed().loaders.values():

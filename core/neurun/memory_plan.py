@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-Key = TypeVar("Key", bound=Hashable)
+from neurun.host import ALIGNMENT
 
-ALIGNMENT = 64
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from neurun.ir.graph import Graph
 from neurun.limits import Limits
+
+if TYPE_CHECKING:
+    from neurun.ir.graph import Graph
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from neurun.backend import (
     Stage,
     StageGenerator,
     Step,
-    aligned_bytes,
 )
 from neurun.compiler.derived import derive
 from neurun.compiler.fusion import Group, group_nodes
@@ -25,10 +24,12 @@ from neurun.compiler.rewriting import rewrite_graph
 from neurun.compiler.validator import OperationValidator
 from neurun.disk_cache import DiskCache
 from neurun.hooks import INTERFACE_VERSION, CustomOperator, Rule, VectorReader, hookimpl
+from neurun.host import aligned_bytes
 from neurun.ir import sizes
 from neurun.ir.graph import Graph, Node, State, unique_names
 from neurun.ir.operation import Composite, Decomposable, Operation, Results, defer
 from neurun.ir.padding import same_padding
+from neurun.ir.size_program import SizeProgram
 from neurun.ir.types import UNKNOWN, Array, DType, Shape, TensorType, broadcast_shapes, integer_range
 from neurun.ir.value import Call, Value
 from neurun.limits import check_loop_time
@@ -39,9 +40,10 @@ from neurun.ops.accumulation import Accumulation
 from neurun.ops.control import IfRegion, WhileRegion
 from neurun.ops.size_tensor import SizeTensor, number_tensor, size_tensor
 from neurun.passes.rewrite import Rewrite, Uses
-from neurun.registry import Registry, installed
+from neurun.registry import Registry, installed, installed_points
 from neurun.runtime.backends import open_backend
 from neurun.runtime.cpus import usable_cpus
+from neurun.runtime.tracing import Trace, inputs_of, trace
 from neurun.stand_ins import provide_modules
 
 __all__ = [
@@ -80,12 +82,14 @@ __all__ = [
     "Rewrite",
     "Rule",
     "Shape",
+    "SizeProgram",
     "SizeTensor",
     "Stage",
     "StageGenerator",
     "State",
     "Step",
     "TensorType",
+    "Trace",
     "UnsupportedNodes",
     "Uses",
     "Value",
@@ -98,7 +102,9 @@ __all__ = [
     "derive",
     "group_nodes",
     "hookimpl",
+    "inputs_of",
     "installed",
+    "installed_points",
     "integer_range",
     "loader_for",
     "number_tensor",
@@ -110,6 +116,7 @@ __all__ = [
     "same_padding",
     "size_tensor",
     "sizes",
+    "trace",
     "unique_names",
     "usable_cpus",
 ]  # fmt: skip

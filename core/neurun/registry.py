@@ -23,7 +23,10 @@ GROUPS = ("neurun.backends", "neurun.plugins")
 
 
 class Registry:
-    """What plugins offer. `failures` gives the reason for each that offered nothing because it failed to load."""
+    """What plugins offer. `failures` gives the reason for each that offered nothing because it failed to load.
+
+    `packages` hold the code of the entry points. It `is_extended` once a plugin has been added by hand.
+    """
 
     def __init__(self, points: Iterable[EntryPoint] = ()) -> None:
         self.backends: dict[str, type[Backend]] = {}
@@ -38,16 +41,19 @@ class Registry:
         self.rules: list[Rule] = []
         self.rewrites: list[Rewrite] = []
         self.failures: dict[str, str] = {}
+        self.packages = {"neurun"}
         # A module with several backends may have an entry point for each.
         for point in {point.value: point for point in points}.values():
             try:
+                self.packages.add(point.module.partition(".")[0])
                 self.add(point.load())
             except (Exception, SystemExit) as error:
                 self.failures[f"{point.name} ({point.value})"] = f"{type(error).__name__}: {error}"
+        self.is_extended = False
 
     def add(self, plugin: object) -> None:
         """Take all that a module or object offers, or raise and take nothing."""
-        hooks = _hooks_of(plugin)
+        hooks, self.is_extended = _hooks_of(plugin), True
 
         def offered(hook: str, **arguments: object) -> Any:
             return next(iter(getattr(hooks, f"neurun_{hook}")(**arguments)), ())
@@ -109,14 +115,18 @@ def _extended(known: dict[str, T], new: Iterable[tuple[str, T]]) -> dict[str, T]
     return extended
 
 
-@cache
-def installed() -> Registry:
-    """The plugins of this environment. Ours come first, so that none can take their names."""
+def installed_points() -> list[EntryPoint]:
+    """Those of this environment's plugins. Ours come first, so that none can take their names."""
     everything = entry_points()
     points = [point for group in GROUPS for point in everything.select(group=group)]
     # Reading a distribution's name parses its whole metadata, and entry points share their distributions.
     names = {dist: dist.name for dist in {point.dist for point in points} if dist}
-    registry = Registry(sorted(points, key=lambda point: point.dist is None or names[point.dist] != "neurun"))
+    return sorted(points, key=lambda point: point.dist is None or names[point.dist] != "neurun")
+
+
+@cache
+def installed() -> Registry:
+    registry = Registry(installed_points())
     for plugin, reason in registry.failures.items():
         import logging  # Only now, since it adds milliseconds to a start.
 

@@ -44,7 +44,9 @@ class ArmPython:
         metadata = self._site / "neurun-0.dist-info"
         metadata.mkdir()
         (metadata / "METADATA").write_text("Name: neurun\nVersion: 0\n")
-        (metadata / "entry_points.txt").write_text("[neurun.backends]\ncpu = neurun_cpu\nacl_neon = neurun_acl_neon\n")
+        (metadata / "entry_points.txt").write_text(
+            "[neurun.backends]\ncpu = neurun_cpu\nacl_neon = neurun_acl_neon.backend\n"
+        )
 
     def _unpack_debian(self, folder):
         """Uses lists of its own, so the system's apt is left as it is."""

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-import neurun_acl_neon
+from neurun_acl_neon import backend
 from neurun_acl_neon.loading import host
 from neurun_acl_neon.lowering import along_axes
 from neurun_acl_neon.scheduling import fusion_search, rounds, thread_split
@@ -11,7 +11,7 @@ from neurun_acl_neon.scheduling import fusion_search, rounds, thread_split
 @pytest.fixture(autouse=True)
 def many_processors(monkeypatch):
     """So that a test which asks for five threads gets five, on any machine."""
-    monkeypatch.setattr(neurun_acl_neon, "usable_cpus", lambda: 64)
+    monkeypatch.setattr(backend, "usable_cpus", lambda: 64)
 
 
 @pytest.fixture

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 from neurun import Graph, Session, ops, placeholder
-from neurun.recipes.block_weights import BlockProduct
 from neurun_acl_neon.compiling import compile_image
 from neurun_acl_neon.loading.host import runnable_targets
 from neurun_acl_neon.targets import TARGETS
+from tests.acl_neon.block_weights import FORMS, BlockWeights
 
 RUNNABLE = [target.name for target in runnable_targets()]
-ROWS = 1, 2, 3, 5, 7, 13, 30
 
 
 def session(graph, target, threads=1):
@@ -21,42 +20,12 @@ def stored_bytes(graph, target):
     return sum(array.nbytes for array in compile_image(graph, TARGETS[target], 1).constants)
 
 
-class BlockWeights:
-    def __init__(self, bits, channels, block, has_zeros):
-        rng, self.bits, self.block = np.random.default_rng(channels), bits, block
-        codes = rng.integers(0, 1 << bits, (channels, 3, block), np.uint8)
-        scales = rng.uniform(-1, 1, (channels, 3)).astype("f4")
-        zeros = rng.integers(0, 1 << bits, (channels, 3)).astype("f4") if has_zeros else 1 << bits - 1
-        self.real = ((codes - np.float64(zeros)[..., None]) * scales[..., None]).reshape(channels, -1)
-        packed = codes if bits == 8 else codes[..., ::2] | codes[..., 1::2] << 4
-        self.inputs = packed, scales, *[zeros] * has_zeros
-
-    def graph(self, rows=None, **parameters):
-        x = placeholder("x", (rows, 3 * self.block))
-        return Graph([x], BlockProduct(bits=self.bits, **parameters)(x, *self.inputs) * 2)
-
-    def quantized(self, x):
-        blocks = x.reshape(len(x), -1, self.block)
-        greatest = np.abs(blocks).max(2, keepdims=True)
-        return (np.rint(blocks * (np.float32(127) / greatest)) * np.float64(greatest) / 127).reshape(x.shape)
-
-
-FORMS = [(4, 150, 32, False), (4, 64, 16, True), (8, 7, 64, False), (8, 100, 32, True)]
-
-
 @pytest.mark.parametrize("target", RUNNABLE)
 @pytest.mark.parametrize("may_quantize", [False, True])
 @pytest.mark.parametrize("form", FORMS, ids=str)
 @pytest.mark.usefixtures("eager_scheduling")
 def test_blocks_give_the_product_with_their_real_values(form, may_quantize, target):
-    weights = BlockWeights(*form)
-    alone, shared = (session(weights.graph(may_quantize_input=may_quantize), target, threads) for threads in (1, 3))
-    for rows in ROWS:
-        x = np.random.default_rng(rows).standard_normal((rows, weights.real.shape[1]), "f4")
-        wanted = 2 * (weights.quantized(x) if may_quantize and TARGETS[target].byte_dot else x) @ weights.real.T
-        got = alone.run(x)["output_0"]
-        np.testing.assert_allclose(got, wanted, atol=1e-5 * np.abs(wanted).max())
-        np.testing.assert_array_equal(shared.run(x)["output_0"], got)
+    BlockWeights(*form).check(target, may_quantize)
 
 
 def test_a_backend_without_the_kernel_gets_the_decomposition():

@@ -10,7 +10,10 @@ from neurun.conformance import Runner, Status, Subject, all_cases, select
 from neurun_acl_neon.loading.host import runnable_targets
 from neurun_acl_neon.targets import TARGETS
 from tests.acl_neon.arm import ArmPython
+from tests.acl_neon.networks import Network
+from tests.acl_neon.test_images import prepare_image
 from tests.conformance.declines import pinned
+from tests.environment import ROOT
 
 HOT = ["Conv2D", "DepthwiseConv2D", "TransposeConv", "FullyConnected", "MatMul", "graph"]
 
@@ -57,3 +60,22 @@ def test_a_target_that_the_processor_lacks_is_refused():
     x = placeholder("x", (4,))
     with pytest.raises(NeurunError, match=f"cannot run the target {foreign}.*generic"):
         Session(Graph([x], x + 1), ["acl_neon"], options={"acl_neon": {"target": foreign}})
+
+
+@pytest.mark.xdist_group("arm")
+def test_an_arm_image_that_was_compiled_here_runs_under_qemu(arm, tmp_path):
+    script, wanted = prepare_image(Network(1, "int8"), TARGETS["neon_dot"], tmp_path)
+    assert arm.run("cortex-a76", "-c", script).stdout == wanted
+
+
+@pytest.mark.xdist_group("arm")
+def test_weights_in_blocks_on_arm(arm):
+    script = f"""
+import sys; sys.path.append({str(ROOT)!r})
+from tests.acl_neon.block_weights import FORMS, BlockWeights
+for form in FORMS:
+    for may_quantize in False, True:
+        BlockWeights(*form).check("neon_dot", may_quantize, rows=(1, 9))
+"""
+    run = arm.run("cortex-a76", "-c", script)
+    assert run.returncode == 0, run.stderr

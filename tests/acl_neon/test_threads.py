@@ -10,9 +10,9 @@ from neurun import Graph, Session, ops, placeholder
 from tests.acl_neon.fresh import run_python
 
 PRODUCT = """
-import threading, numpy as np, neurun_acl_neon
+import threading, numpy as np, neurun_acl_neon.backend
 from neurun import Graph, Session, ops, placeholder
-neurun_acl_neon.usable_cpus = lambda: 64
+neurun_acl_neon.backend.usable_cpus = lambda: 64
 def session(rows, threads):
     x = placeholder("x", (rows, 256))
     return Session(Graph([x], ops.FullyConnected()(x, np.ones((256, 256), "f4"))), ["acl_neon"], threads)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from neurun.plugin import Graph, Value, sizes
 from neurun_acl_neon.codegen.linker import link
 from neurun_acl_neon.codegen.objects import kernel_object, runtime_code
-from neurun_acl_neon.image import Image, Interface, Port
+from neurun_acl_neon.image import Code, Image, Interface, Port
 from neurun_acl_neon.lowering.partition import lower_partition
 from neurun_acl_neon.preparing import prepare
 from neurun_acl_neon.scheduling.program_writer import ProgramWriter
@@ -17,6 +20,19 @@ from neurun_acl_neon.targets import Target
 
 def compile_image(partition: Graph, target: Target, threads: int) -> Image:
     """For any target, on any machine. The work is cut up for at most `threads`."""
+    return compile_images([(partition, threads)], target)[0]
+
+
+def compile_images(partitions: Sequence[tuple[Graph, int]], target: Target) -> list[Image]:
+    """Each comes with its count of threads. The images share one block of kernels."""
+    objects: dict[str, bytes] = {}
+    images = [_without_kernels(partition, target, threads, objects) for partition, threads in partitions]
+    kernels = link(objects.values(), target.architecture)
+    return [replace(image, kernels=kernels) for image in images]
+
+
+def _without_kernels(partition: Graph, target: Target, threads: int, objects: dict[str, bytes]) -> Image:
+    """Adds the kernels' object files to `objects`."""
     with sizes.guarded_equality(False):
         lowering = lower_partition(prepare(partition, target), target)
         writer = ProgramWriter(partition.symbols or sizes.Symbols())
@@ -26,14 +42,15 @@ def compile_image(partition: Graph, target: Target, threads: int) -> Image:
         return Port(value.dtype.name, [writer.register(size) for size in value.shape])
 
     inputs, outputs = list(map(port, partition.inputs)), list(map(port, partition.outputs))
-    objects = [kernel_object(kernel, target) for kernel in writer.kernels]
+    own = [kernel_object(kernel, target) for kernel in writer.kernels]
+    objects.update(own)
     interface = Interface(
         target=target.name,
         triple=target.triple,
         inputs=inputs,
         outputs=outputs,
         arguments=writer.arguments,
-        kernels=[name for name, _ in objects],
+        kernels=[name for name, _ in own],
         checked=list(map(repr, lowering.checked)),
         jobs=[job.names for job in lowering.jobs],
         loop_seconds=lowering.loop_seconds,
@@ -41,7 +58,7 @@ def compile_image(partition: Graph, target: Target, threads: int) -> Image:
     return Image(
         interface=interface,
         runtime=runtime_code(target.triple),
-        kernels=link(dict(objects).values(), target.architecture),
+        kernels=Code(b"", {}, {}),
         program=writer.finish(len(lowering.labels), threads, prefetch_bytes=target.panel_bytes),
         registers=np.array(writer.registers, np.int64),
         constants=writer.constants,

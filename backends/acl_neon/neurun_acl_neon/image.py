@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from neurun.errors import BackendError
-from neurun.plugin import Array, aligned_bytes
+from neurun.host import Array, aligned_bytes
 from neurun_acl_neon.program_format import VERSION
 
 _MAGIC = b"neurun image\n"
@@ -62,27 +63,34 @@ class Image:
     registers: Array
     constants: Sequence[Array]
 
-    def to_bytes(self) -> bytes:
-        """A line of JSON after the magic, then each block at a multiple of 64 bytes. It is code to be trusted."""
-        blocks = [self.runtime.data, self.kernels.data, *(a.tobytes() for a in (self.program, self.registers))]
-        blocks += [array.tobytes() for array in self.constants]
+    def blocks(self) -> list[bytes | memoryview]:
+        """Joined, they are a line of JSON after the magic, then each part at a multiple of 64 bytes."""
+        arrays = [np.ascontiguousarray(array).reshape(-1) for array in (self.program, self.registers, *self.constants)]
+        blocks: list[bytes | memoryview] = [
+            self.runtime.data,
+            self.kernels.data,
+            *(array.view(np.uint8).data for array in arrays),
+        ]
         header = {
             "version": VERSION,
             "interface": vars(self.interface),
             "symbols": [code[1:] for code in (self.runtime, self.kernels)],
             "sizes": [len(block) for block in blocks],
         }
-        parts = [_MAGIC + json.dumps(header).encode() + b"\n", *blocks]
-        return b"".join(part + bytes(-len(part) % _ALIGNMENT) for part in parts)
+        parts: list[bytes | memoryview] = [_MAGIC + json.dumps(header).encode() + b"\n", *blocks]
+        return [piece for part in parts for piece in (part, bytes(-len(part) % _ALIGNMENT))]
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> Image:
-        end = data.find(b"\n", len(_MAGIC)) + 1
-        header: dict[str, Any] = json.loads(data[len(_MAGIC) : end]) if data.startswith(_MAGIC) and end else {}
+    def from_bytes(cls, data: bytes | Array) -> Image:
+        """It is code, and so must be trusted. An aligned array is used where it lies."""
+        whole, blocks = np.frombuffer(data, np.uint8), []
+        if whole.ctypes.data % _ALIGNMENT:
+            whole = aligned_bytes(len(whole))
+            whole[:] = np.frombuffer(data, np.uint8)
+        line = re.match(re.escape(_MAGIC) + rb"(.*)\n", whole.data)
+        header, end = (json.loads(line[1]), line.end()) if line else ({}, 0)
         if header.get("version") != VERSION:
             raise BackendError(f"this is not an image of version {VERSION}", "compile the model again")
-        whole, blocks = aligned_bytes(len(data)), []
-        whole[:] = np.frombuffer(data, np.uint8)
         for size in header["sizes"]:
             start = end + -end % _ALIGNMENT
             blocks.append(whole[start : (end := start + size)])

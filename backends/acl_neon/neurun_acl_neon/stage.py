@@ -5,9 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from neurun.plugin import Array, Buffers, Value
+from neurun.host import Array
+from neurun.plugin import Buffers, Value
 from neurun_acl_neon.image import Image
-from neurun_acl_neon.loading.loader import Context, LoadedImage
+from neurun_acl_neon.loading.loader import Context, LoadedImage, RestoredImage
 
 
 class NativeStage:
@@ -18,6 +19,9 @@ class NativeStage:
 
     def __call__(self, buffers: Buffers) -> NativeStep:
         return NativeStep(self, buffers)
+
+    def stored(self) -> tuple[str, Sequence[bytes | memoryview]]:
+        return f"{RestoredImage.__module__}:{RestoredImage.__name__}", self.loaded.image.blocks()
 
 
 class NativeStep:

@@ -19,24 +19,13 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from neurun.ir import polynomials
 from neurun.ir.polynomials import Bounds, Terms
-
-Function = Literal["div", "mod", "min", "max", "within", "scale"]
-"""Division rounds down, and gives 0 for a divisor of 0. `within` and `scaled` below explain the last two."""
-
-FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
-    "div": lambda a, b: a // b if b else 0,
-    "mod": lambda a, b: a % b if b else a,
-    "min": min,
-    "max": max,
-    "within": lambda a, b: int(0 <= a < b),
-    "scale": lambda a, bits: int(np.float32(a) * np.int32(bits).view(np.float32)),
-}
+from neurun.ir.size_program import FUNCTIONS, Function, SizeProgram
 
 _UNBOUNDED = (-math.inf, math.inf)
 # Strided layers can shrink a symbol's estimate to nothing. Real inputs are large enough to survive them.
@@ -208,31 +197,29 @@ class Symbols:
                 rest = self.size(tuple(term for term in core if latest not in term[0]))
                 self.guards.replacements.setdefault(latest, (int(low) - rest) * coefficient)
 
-    def evaluator(self, shapes: Sequence[Sequence[int]], guarded: bool = False) -> Callable[[Sequence[int]], Any]:
-        """A function from a run's arguments to these shapes, as tuples; if `guarded`, to None where a guard fails."""
-        lines: list[str] = []
+    def program(self, shapes: Sequence[Sequence[int]], guarded: bool = False) -> SizeProgram:
+        """What computes these shapes from a run's arguments. If `guarded`, it checks the guards first."""
+        steps: list[tuple[str, str]] = []
         named: set[int] = set()
 
         def text(terms: Terms) -> str:
             for index in sorted({index for factors, _ in terms for index in factors}):
-                if index in named:
-                    continue
-                atom = self.atoms[index]
-                operands = ", ".join([text(_terms(operand)) for operand in atom.operands])
-                source = f"{atom.function}({operands})" if operands else f"given[{atom.position}]"
-                lines.append(f"a{index} = {source}")
-                named.add(index)
+                if index not in named:
+                    atom = self.atoms[index]
+                    operands = ", ".join([text(_terms(operand)) for operand in atom.operands])
+                    steps.append(
+                        (f"a{index}", f"size_{atom.function}({operands})" if operands else f"given[{atom.position}]")
+                    )
+                    named.add(index)
             return polynomials.text(terms, "a{}".format)
 
-        for core, (low, high) in self.guards.ranges.items() if guarded else ():
-            lines.append(f"if not {low} <= {text(core)} <= {high}: return None")
+        for core, edges in self.guards.ranges.items() if guarded else ():
+            for sign, edge in zip((">=", "<="), edges, strict=True):
+                if math.isfinite(edge):
+                    steps.append(("", f"{text(core)} {sign} {int(edge)}"))
         for core, root in self.guards.excluded if guarded else ():
-            lines.append(f"if {text(core)} == {root}: return None")
-        results = "".join([f"({''.join([f'{text(_terms(size))}, ' for size in shape])}), " for shape in shapes])
-        # Only numbers and fixed names reach this text. Walking the polynomials would take twenty times as long.
-        scope: dict[Any, Any] = {**FUNCTIONS, "inf": math.inf}
-        exec("\n ".join(["def evaluate(given):", *lines, f"return ({results})"]), scope)
-        return scope["evaluate"]  # type: ignore[no-any-return]
+            steps.append(("", f"{text(core)} != {root}"))
+        return SizeProgram(steps, [[text(_terms(size)) for size in shape] for shape in shapes])
 
 
 def _terms(number: int) -> Terms:

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -17,6 +17,7 @@ from neurun.ir.sizes import Size, example, guarded_equality, is_fixed, same
 Array = NDArray[Any]
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
+Precision = Literal["float32", "float16", "bfloat16"]
 
 UNKNOWN = -1
 MAX_RANK = 16

@@ -13,10 +13,9 @@ from neurun.backend import Backend, BackendOptions
 from neurun.errors import BackendError, NeurunError
 from neurun.registry import Registry
 from neurun.runtime.messages import choose_from
+from neurun.runtime.settings import Options
 
 PREFERRED_BACKEND, FALLBACK_BACKEND = "acl_neon", "cpu"
-
-Options = Mapping[str, Mapping[str, Any]]
 
 
 def open_backends(

@@ -12,9 +12,8 @@ from neurun.compiler.plan import Plan, live_bytes
 from neurun.compiler.specializing import Specialized
 from neurun.errors import InputError
 from neurun.ir.types import Array, DType, Shape
-from neurun.runtime.executable import Launch
-from neurun.runtime.executors import Execute
 from neurun.runtime.interface import shape_text
+from neurun.runtime.launch import Execute, Launch
 
 # A batch that needs more memory than this gains nothing over running its samples in turn.
 _MOST_BATCHED_BYTES = 1 << 30

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from neurun.compiler.plan import Action, Partition, Plan
-from neurun.runtime.executors import Execute, Watch, Workspace, linear
+from neurun.runtime.executors import Watch, Workspace, linear
 from neurun.runtime.forking import Workers
+from neurun.runtime.launch import Execute
 
 
 def dataflow(plan: Plan, watch: Watch | None, workers: Workers) -> Execute:

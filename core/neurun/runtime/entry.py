@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Real
+from typing import TYPE_CHECKING
 
 from numpy import empty, ndarray
 
-from neurun.compiler.plan import Plan
-from neurun.compiler.specializing import Specialized
 from neurun.errors import InputError, Invalid
-from neurun.ir.graph import Graph
-from neurun.ir.types import Array, Shape, TensorType
-from neurun.ir.value import Value, constant
+from neurun.ir.types import Array, Shape
 from neurun.limits import LOOP_SECONDS
-from neurun.runtime.batches import SampleLoop, widened
 from neurun.runtime.cache import Cache
-from neurun.runtime.executable import Launch, Toolchain
-from neurun.runtime.executors import Execute
-from neurun.runtime.interface import Dimensions, TensorInfo, input_infos, named_values, output_infos, shape_text
-from neurun.runtime.plan_cache import PlanCache
+from neurun.runtime.forking import CompileLock
+from neurun.runtime.launch import Execute, Launch, Planner
 from neurun.runtime.shortcuts import Slot, destinations, ready_arrays, ready_outputs
 from neurun.runtime.state import SessionState
-from neurun.runtime.symbols import Input
+
+if TYPE_CHECKING:
+    from neurun.compiler.plan import Plan
 from neurun.runtime.tensors import (
     READABLE,
     Tensors,
@@ -36,50 +31,25 @@ from neurun.runtime.tensors import (
     require_room,
     shapes_in_order,
     writable,
-    wrong_shape,
 )
 
 Outputs = dict[str, Array]
 
-_MOST_REMEMBERED = 256
 
 _Shortcut = tuple[Sequence[Slot], Sequence[Slot], Execute]
 """The inputs and outputs of a run whose shapes are all known beforehand, and what executes it."""
 
 
 class Entry:
-    """`outputs` and `shapes` are as for Session. Any number of threads may share one."""
+    """Any number of threads may share one."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        outputs: Sequence[str] | None,
-        shapes: Mapping[str, Dimensions | None],
-        toolchain: Toolchain,
-        state: SessionState,
-    ) -> None:
-        results = named_values(graph, outputs)
-        self.inputs, self.outputs = input_infos(graph, shapes), output_infos(graph, results, shapes)
-        self._names = tuple(results)
-        self._state, self._state_names = state, state.declare(graph)
-        held = [state.value for state in graph.states]
-        self._state_shapes = [value.shape for value in held] if all(v.type.is_concrete for v in held) else None
-        self._graph, self._toolchain = graph, toolchain
-        self._overriding: Cache[Entry] = Cache(toolchain.lock)
-        self._with_inputs = partial(_with_inputs, graph, outputs, shapes, toolchain, state)
-        stateless = Graph(
-            [*graph.inputs, *held, *graph.defaults], [*results.values(), *(state.update for state in graph.states)]
-        )
-        inputs = [
-            Input(value, TensorType(value.element, info.signature), _usual_shape(graph, value, info))
-            for value, info in zip(graph.inputs, self.inputs, strict=True)
-        ]
-        inputs += [Input(state.value, state.value.type, state.initial.shape) for state in graph.states]
-        self._varying = [position for position, info in enumerate(self.inputs) if info.may_be_batched]
-        defaults = [constant(array, value.element) for value, array in graph.defaults.items()]
-        specialize = partial(_specialize, stateless, defaults, self._varying, toolchain)
-        self._plans = PlanCache(specialize, inputs, toolchain)
-        self._baked_batches: set[tuple[Shape, ...]] = set()
+    def __init__(self, planner: Planner, state: SessionState, lock: CompileLock) -> None:
+        self.planner, self._state, self._lock = planner, state, lock
+        self.inputs, self.outputs, states, self._optional, _ = planner.interface
+        self._names, self._state_names = tuple(info.name for info in self.outputs), state.declare(states)
+        is_static = all(info.is_static for info, _ in states)
+        self._state_shapes = [initial.shape for _, initial in states] if is_static else None
+        self._overriding: Cache[Entry] = Cache(lock)
         self._recent: Launch | None = None
         self._shortcut: _Shortcut | None = None
         self._one_to_one: tuple[Slot, Slot, Execute] | None = None
@@ -139,10 +109,14 @@ class Entry:
 
     def _overriding_entry(self, inputs: Tensors) -> Entry | None:
         """The entry that also takes those inputs with a default that are named here, if any is."""
-        if not self._graph.defaults or not isinstance(inputs, Mapping):
+        if not self._optional or not isinstance(inputs, Mapping):
             return None
-        named = tuple(value for value in self._graph.defaults if value.name in inputs)
-        return self._overriding.get(named, partial(self._with_inputs, named)) if named else None
+        named = tuple(name for name in self._optional if name in inputs)
+
+        def make() -> Entry:
+            return Entry(self.planner.with_inputs(named), self._state, self._lock)
+
+        return self._overriding.get(named, make) if named else None
 
     def bind(self, inputs: Tensors, out: Tensors) -> tuple[Callable[[], object], Outputs] | None:
         """A call that runs on the caller's own memory with no further check, if the arrays allow one."""
@@ -181,65 +155,8 @@ class Entry:
         return targets
 
     def _launch(self, shapes: Sequence[Shape]) -> Launch:
-        """`shapes` are those of the inputs, then of the states."""
-        misfit = None
-        for info, shape in zip(self.inputs, shapes, strict=False):
-            if not info.admits(shape):
-                if not info.admits(shape, first_axis=int(info.may_be_batched)):
-                    raise wrong_shape(info, shape)
-                misfit = misfit or wrong_shape(info, shape)
-        if misfit and (obstacle := self._obstacle_to_batching(shapes)):
-            raise InputError(misfit.cause, obstacle)
-        self._recent = launch = self._batch(shapes) if misfit else self._as_written(shapes)
+        self._recent = launch = self.planner.launch(shapes)
         return launch
-
-    def _as_written(self, shapes: Sequence[Shape]) -> Launch:
-        key = tuple(shapes)
-        if key not in self._baked_batches:
-            try:
-                return self._plans.launch(shapes)
-            except Invalid as error:
-                # Converters leave a batch free while a reshape has 1 baked in. Such a model has no other meaning.
-                if self._obstacle_to_batching(shapes) or not self._is_valid(self._of_one_sample(shapes)):
-                    if not all(info.is_static for info in self.inputs):
-                        error.locate(f"with inputs of shape {self._described(shapes)}")
-                    raise
-            self._baked_batches = {*list(self._baked_batches)[:_MOST_REMEMBERED], key}
-        return self._batch(shapes)
-
-    def _is_valid(self, shapes: Sequence[Shape]) -> bool:
-        with suppress(Invalid):
-            return bool(self._plans.launch(shapes))
-        return False
-
-    def _described(self, shapes: Sequence[Shape]) -> str:
-        pairs = list(zip(self.inputs, shapes, strict=False))
-        named = {name: n for info, shape in pairs for name, n in zip(info.dimension_names, shape, strict=False) if name}
-        names = ", ".join(f"{name}={size}" for name, size in named.items())
-        return ", ".join(shape_text(shape) for _, shape in pairs) + (f" ({names})" if names else "")
-
-    def _obstacle_to_batching(self, shapes: Sequence[Shape]) -> str | None:
-        counts = {self.inputs[position].name: shapes[position][0] for position in self._varying}
-        if len(shapes) > len(self.inputs):
-            return "a model with state takes one sample at a time: use a session for each stream"
-        if len(set(counts.values())) != 1:
-            return f"a batch needs as many samples of each input, but has {counts}"
-        return "a batch needs at least one sample" if max(counts.values()) < 2 else None
-
-    def _of_one_sample(self, shapes: Sequence[Shape]) -> list[Shape]:
-        return [(1, *shape[1:]) if i in self._varying else shape for i, shape in enumerate(shapes)]
-
-    def _batch(self, shapes: Sequence[Shape]) -> Launch:
-        """For a model that takes one sample."""
-        count, single = shapes[self._varying[0]][0], self._of_one_sample(shapes)
-        launch = self._plans.launch(single, further=(count,))
-        if launch.executable.is_batch:
-            return launch
-        loop = SampleLoop(launch, self._varying, count)
-        for info, (shape, dtype) in zip(self.outputs, loop.results if loop.is_direct else (), strict=False):
-            size = math.prod(shape) * dtype.itemsize
-            self._toolchain.compiler.limits.check("tensor_bytes", size, f"the size in bytes of {info.name!r}")
-        return loop
 
     def _find_shortcut(self, shapes: Sequence[Shape]) -> _Shortcut | None:
         shortcut = self._shortcut
@@ -297,48 +214,10 @@ class Entry:
 
     @property
     def nbytes(self) -> int:
-        return self._plans.recent.executable.nbytes if self._plans.recent else 0
+        return self.planner.nbytes
 
     def plans(self) -> list[Plan]:
         """Those of the latest run."""
         if self._recent is None:
             self.prepare_usual(free_size=1)
         return self._recent.plans() if self._recent else []
-
-
-def _usual_shape(graph: Graph, value: Value, info: TensorInfo) -> Shape | None:
-    """The one that the caller states in full, or else the model."""
-    if info.is_static:
-        return TensorType(value.element, info.signature).shape
-    return graph.default_shapes.get(value, value.shape if value.type.is_fixed else None)
-
-
-def _specialize(
-    graph: Graph,
-    defaults: Sequence[Value],
-    varying: Sequence[int],
-    toolchain: Toolchain,
-    inputs: Sequence[Value],
-    batch: Sequence[int],
-) -> Specialized:
-    single = toolchain.compiler.specialize(graph, [*inputs, *defaults])
-    return widened(single, varying, batch[0], toolchain.compiler) if batch else single
-
-
-def _with_inputs(
-    graph: Graph,
-    outputs: Sequence[str] | None,
-    shapes: Mapping[str, Dimensions | None],
-    toolchain: Toolchain,
-    state: SessionState,
-    fed: Sequence[Value],
-) -> Entry:
-    """The same entry, with some of the graph's `defaults` as further inputs."""
-    extended = Graph(
-        [*graph.inputs, *fed],
-        named_values(graph, outputs),
-        graph.states,
-        default_shapes=graph.default_shapes | {value: graph.defaults[value].shape for value in fed},
-        defaults={value: array for value, array in graph.defaults.items() if value not in fed},
-    )
-    return Entry(extended, None, shapes, toolchain, state)

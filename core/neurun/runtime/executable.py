@@ -13,12 +13,14 @@ from neurun.compiler.pipeline import Compiler
 from neurun.compiler.plan import Plan
 from neurun.compiler.specializing import Specialized
 from neurun.ir.graph import Graph
+from neurun.ir.size_program import SizeProgram
 from neurun.ir.sizes import Symbols
 from neurun.ir.types import Array, DType, Shape
-from neurun.runtime.executors import Execute, Executor, Watch
+from neurun.runtime.executors import Executor, Watch
 from neurun.runtime.forking import CompileLock
-from neurun.runtime.free_sizes import Arguments, FixedPartitions, FreeWorkspace
+from neurun.runtime.free_sizes import FixedPartitions, FreeWorkspace
 from neurun.runtime.host_loop import HostLoop
+from neurun.runtime.launch import Arguments, Execute
 
 
 class Toolchain(NamedTuple):
@@ -28,23 +30,6 @@ class Toolchain(NamedTuple):
     executor: Executor
     lock: CompileLock
     watch: Watch | None = None
-
-
-class Launch(Protocol):
-    """An executable at one set of shapes. Arrays given to it are C-contiguous, aligned, and of the inputs' types."""
-
-    results: list[tuple[Shape, DType]]
-    """The outputs' types, if it `is_direct`."""
-    is_direct: bool
-    """Whether the shapes of the inputs decide those of the outputs, so that `execute` can serve."""
-    execute: Execute
-    """Runs from the inputs into the outputs. Any number of threads may do so at once."""
-
-    def compute(self, inputs: Sequence[Array]) -> list[Array]:
-        """The outputs, as new arrays."""
-
-    def plans(self) -> list[Plan]:
-        """Its own, and those that ran after it most recently."""
 
 
 class Later(Protocol):
@@ -76,7 +61,9 @@ class Executable:
         self._idle = [self._workspace()]
         self._dtypes = [value.dtype for value in self.plan.graph.outputs]
         shapes = tuple(value.shape for value in self.plan.graph.outputs)
-        self._fit = symbols.evaluator(shapes, guarded=True) if symbols else lambda arguments: shapes
+        self.symbols = symbols
+        self.sizes = symbols.program(shapes, guarded=True) if symbols else SizeProgram.fixed(shapes)
+        self._fit = self.sizes.evaluator()
         positions = {value: position for position, value in enumerate((*first.inputs, *computed))}
         self.crossing = [positions[value] for value in first.outputs]
         self.loops = [HostLoop(loop, positions, toolchain.compiler.limits, later) for loop in specialized.loops]

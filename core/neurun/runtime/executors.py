@@ -11,9 +11,7 @@ from neurun.compiler.blame import blame
 from neurun.compiler.plan import Action, Plan, Task
 from neurun.ir.types import Array
 from neurun.ir.value import Value
-
-Execute = Callable[[tuple[Array, ...]], object]
-"""Takes a plan's inputs followed by its outputs, all C-contiguous, aligned and apart. Serves one run at a time."""
+from neurun.runtime.launch import Execute
 
 Executor = Callable[[Plan], Execute]
 

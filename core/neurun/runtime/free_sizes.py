@@ -19,11 +19,9 @@ from neurun.ir.sizes import Guards
 from neurun.ir.types import Array
 from neurun.ir.value import Value
 from neurun.runtime.cache import Cache
-from neurun.runtime.executors import Execute, Watch, linear
+from neurun.runtime.executors import Watch, linear
 from neurun.runtime.forking import CompileLock
-
-Arguments = tuple[int, ...]
-"""The value of each of a plan's symbols in one run."""
+from neurun.runtime.launch import Arguments, Execute
 
 
 class _FixedPartition:
@@ -85,7 +83,7 @@ def _locked_workspace(lock: CompileLock, watch: Watch | None, plan: Plan) -> Exe
 
 def _evaluator(plan: Plan, shapes: Sequence[Sequence[int]]) -> Callable[[Arguments], tuple[tuple[int, ...], ...]]:
     assert plan.graph.symbols is not None
-    return plan.graph.symbols.evaluator(shapes)
+    return plan.graph.symbols.program(shapes).evaluator()
 
 
 class FreeWorkspace:

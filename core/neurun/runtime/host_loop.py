@@ -13,7 +13,7 @@ from neurun.ir.types import Array
 from neurun.ir.value import Value
 from neurun.limits import Limits, check_loop_time
 from neurun.ops.control import truth
-from neurun.runtime.free_sizes import Arguments
+from neurun.runtime.launch import Arguments
 
 # When the outermost loop finished its first turn. The loops inside it share its time.
 _STARTED: ContextVar[float | None] = ContextVar("loop_started", default=None)

@@ -6,15 +6,17 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from neurun.errors import InputError
-from neurun.ir.graph import Graph
 from neurun.ir.types import UNKNOWN, DType, Quantization, Shape
-from neurun.ir.value import Value
 from neurun.runtime.messages import choose_from
+
+if TYPE_CHECKING:
+    from neurun.ir.graph import Graph
+    from neurun.ir.value import Value
 
 Dimensions = tuple[int | None, ...]
 

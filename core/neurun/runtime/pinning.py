@@ -21,9 +21,7 @@ if TYPE_CHECKING:
 _PIN = re.compile(r"\s*(.+?)\s*=\s*([\w-]+)\s*(?:,|\Z)", re.DOTALL)
 
 
-def read_placement(given: PlacementLike | None) -> Pins | Schedule:
-    if given is None:
-        return Pins({})
+def read_placement(given: PlacementLike) -> Pins | Schedule:
     if isinstance(given, Mapping):
         if not all(isinstance(backend, str) for backend in given.values()):
             raise InputError(f"a placement's values must be the names of backends, got {given!r}")

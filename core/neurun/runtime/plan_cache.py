@@ -10,7 +10,7 @@ Which of these applies, and what is then compiled, depends on the shapes alone a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from neurun.compiler.size_folding import MOST_SIZES
@@ -22,7 +22,7 @@ from neurun.ir.value import Value, constant
 from neurun.ops.size_tensor import size_tensor
 from neurun.runtime.cache import Cache
 from neurun.runtime.executable import Executable, SizedLaunch, Toolchain
-from neurun.runtime.free_sizes import Arguments
+from neurun.runtime.launch import Arguments, FreeAxes
 from neurun.runtime.symbols import TYPICAL_BATCH, TYPICAL_LENGTH, Input, SymbolMaker
 
 # A guard that equates two sizes lets the next trace spell both alike, which the passes and backends need.
@@ -65,8 +65,8 @@ class PlanCache:
         self._needed, self._inherited = needed, inherited
         self._fed = [position for position in range(len(inputs)) if position not in needed]
         self._is_free = toolchain.compiler.takes_free_sizes
-        self._free_axes = [spec.free_axes for spec in inputs]
-        self._usual = [spec.usual if spec.usual is not None and is_fixed(*spec.usual) else None for spec in inputs]
+        usual = [spec.usual if spec.usual is not None and is_fixed(*spec.usual) else None for spec in inputs]
+        self.free_axes = FreeAxes([spec.free_axes for spec in inputs], usual)
         self._executables: Cache[Executable] = Cache(toolchain.lock)
         self.recent: SizedLaunch | None = None
 
@@ -78,14 +78,7 @@ class PlanCache:
         self, shapes: Sequence[Shape], contents: Sequence[Array] = (), outer: Arguments = (), further: Arguments = ()
     ) -> SizedLaunch:
         """`contents` are those of the needed inputs. `further` sizes are symbols that no input's shape shows."""
-        key: list[Hashable] = []
-        own: list[int] = []
-        for shape, axes, usual in zip(shapes, self._free_axes, self._usual, strict=True):
-            if self._is_free and shape != usual:
-                key.append(len(shape))
-                own += shape if axes is None else [shape[axis] for axis in axes]
-            else:
-                key.append(shape)
+        key, own = self.free_axes.split(shapes) if self._is_free else ([*shapes], [])
         for array in contents:
             if self._are_sizes(array):
                 key.append(array.shape)
@@ -128,7 +121,7 @@ class PlanCache:
         if symbols:
             maker = SymbolMaker(symbols, example.inherited, pinned)
             for position, (spec, shape) in enumerate(zip(self._inputs, example.shapes, strict=True)):
-                if shape != self._usual[position]:
+                if shape != self.free_axes.usual[position]:
                     shapes[position] = tuple(maker.shape(spec, len(shape)))
             for position, array in zip(self._needed, example.contents, strict=True):
                 name = self._inputs[position].value.name or "count"

@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from neurun.compiler.placement import Placement
 from neurun.errors import InputError, LimitExceeded
-from neurun.ir.graph import Graph
 from neurun.ir.types import Array, Shape
 from neurun.limits import Limits
 from neurun.loading import ModelLike, read_model
 from neurun.model_file import ModelFile
-from neurun.registry import Registry
 from neurun.runtime import settings
-from neurun.runtime.backends import Options
-from neurun.runtime.engine import Engine, Recipe
+from neurun.runtime.engine import Engine
 from neurun.runtime.entry import Entry, Outputs
 from neurun.runtime.forking import CompileLock, Workers
 from neurun.runtime.interface import Dimensions
 from neurun.runtime.messages import quoted
-from neurun.runtime.pinning import read_placement
+from neurun.runtime.recipe import Recipe
+from neurun.runtime.settings import Options
 from neurun.runtime.state import SessionState
 from neurun.runtime.tensors import Tensors
 
 if TYPE_CHECKING:
+    from neurun.compiler.placement import Pins, Placement
+    from neurun.ir.graph import Graph
+    from neurun.registry import Registry
     from neurun.runtime.futures import RunFuture
     from neurun.runtime.pinning import PlacementLike
+    from neurun.runtime.schedule import Schedule
 
 
 class Session:
@@ -66,7 +68,7 @@ class Session:
     ) -> None:
         limits = settings.of_kind(limits, Limits, "limits") or Limits()
         recipe = Recipe(
-            model=model if isinstance(model, Graph) else ModelFile(*read_model(model), None, limits),
+            model=_graph_or_file(model, limits),
             signature=settings.of_kind(signature, str, "signature"),
             backends=backends,
             threads=threads,
@@ -74,11 +76,11 @@ class Session:
             shapes=settings.input_shapes(shapes),
             options=settings.backend_options(options),
             precision=None,
-            placement=read_placement(settings.variable("PLACEMENT") if placement is None else placement),
+            placement=_placement(settings.variable("PLACEMENT") if placement is None else placement),
             executor=executor,
             limits=limits,
             optimize=optimize,
-            registry=settings.of_kind(registry, Registry, "registry"),
+            registry=_registry(registry),
         )
         self._open(recipe)
 
@@ -91,7 +93,7 @@ class Session:
             raise _out_of_memory(error) from None
         self._engine: Engine | None = engine
         self.inputs, self.outputs = engine.main.inputs, engine.main.outputs
-        self.backends = tuple(backend.name for backend in engine.backends)
+        self.backends = engine.backend_names
         self.threads, self.precision = engine.threads, engine.precision
         self._in_turn, self._at_once = Workers(1), Workers(engine.threads)
 
@@ -168,16 +170,16 @@ class Session:
     @property
     def graph(self) -> Graph:
         """The model as it was loaded. The keys of its `tensors` are the names that `outputs` may have."""
-        return self.engine.graph
+        return self.engine.model.graph
 
     @property
     def signatures(self) -> tuple[str, ...]:
-        return self.engine.signatures()
+        return self.engine.model.signatures()
 
     @property
     def metadata(self) -> dict[str, str]:
         """The text that the model's file holds about itself, by key. It is read anew each time."""
-        return self.engine.properties()
+        return self.engine.model.properties()
 
     @property
     def placement(self) -> list[Placement]:
@@ -218,6 +220,32 @@ class Session:
     def __repr__(self) -> str:
         where = f"on {', '.join(self.backends)}, threads={self.threads}" if self._engine else "closed"
         return f"<Session ({quoted(self.inputs)}) -> ({quoted(self.outputs)}), {where}>"
+
+
+# These three import only what they need, so that a session whose plans are on the disk starts quickly.
+def _graph_or_file(model: ModelLike, limits: Limits) -> Graph | ModelFile:
+    if not isinstance(model, str | os.PathLike):
+        from neurun.ir.graph import Graph
+
+        if isinstance(model, Graph):
+            return model
+    return ModelFile(*read_model(model), None, limits)
+
+
+def _placement(given: PlacementLike | None) -> Pins | Schedule | None:
+    if given is None:
+        return None
+    from neurun.runtime.pinning import read_placement
+
+    return read_placement(given)
+
+
+def _registry(given: Registry | None) -> Registry | None:
+    if given is None:
+        return None
+    from neurun.registry import Registry
+
+    return settings.of_kind(given, Registry, "registry")
 
 
 def _out_of_memory(error: MemoryError) -> LimitExceeded:

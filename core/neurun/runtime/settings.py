@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Literal, TypeVar, cast, get_args
+from typing import Any, Literal, TypeVar, cast, get_args
 
-from neurun.backend import Precision
 from neurun.errors import BackendError, InputError
-from neurun.runtime.backends import Options
+from neurun.ir.types import Precision
 from neurun.runtime.cpus import usable_cpus
 from neurun.runtime.interface import Dimensions
 from neurun.runtime.messages import choose_from
 
 T = TypeVar("T")
 
+Options = Mapping[str, Mapping[str, Any]]
 ExecutorName = Literal["linear", "dataflow"]
 
 _MOST_THREADS = 1024

@@ -51,6 +51,8 @@ def ready_outputs(given: Tensors, slots: Sequence[Slot], inputs: Sequence[Array]
 
 def destinations(slots: Sequence[Slot], targets: Mapping[str, Array], inputs: Sequence[Array]) -> dict[str, Array]:
     """Those of the caller's arrays that backends can write straight into, and new ones for the other outputs."""
+    if not targets:
+        return {name: empty(shape, dtype) for name, shape, dtype in slots}
     outputs: dict[str, Array] = {}
     for slot in slots:
         name, shape, dtype = slot

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from neurun.errors import InputError, Invalid
-from neurun.ir.graph import Graph, unique_names
 from neurun.ir.types import Array
-from neurun.runtime.executors import Execute
 from neurun.runtime.forking import Threaded
 from neurun.runtime.interface import TensorInfo
+from neurun.runtime.launch import Execute
 from neurun.runtime.messages import choose_from
 from neurun.runtime.tensors import readable, wrong_shape
 
@@ -41,16 +40,15 @@ class SessionState(Threaded, Mapping[str, Array]):
     def infos(self) -> tuple[TensorInfo, ...]:
         return tuple(self._infos.values())
 
-    def declare(self, graph: Graph) -> Names:
-        names = unique_names([state.value.name for state in graph.states], "state")
-        for name, state in zip(names, graph.states, strict=True):
-            info = TensorInfo.of(name, state.value)
-            if self._infos.setdefault(name, info) != info or state.update.dtype != info.dtype:
+    def declare(self, states: Sequence[tuple[TensorInfo, Array]]) -> Names:
+        for info, initial in states:
+            name = info.name
+            if self._infos.setdefault(name, info) != info:
                 raise Invalid(f"the state {info} is also given another type")
             if name not in self._initial:
-                self._initial[name] = self._checked(name, state.initial)
+                self._initial[name] = self._checked(name, initial)
                 self._resting[name] = self._initial[name].copy()
-        return names
+        return tuple(info.name for info, _ in states)
 
     def step_in_place(self, names: Names, execute: Execute, inputs: Iterable[Array], outputs: Iterable[Array]) -> None:
         """One run in which no state changes its shape."""

@@ -80,12 +80,12 @@ class Profile:
 def profile(session: Session, inputs: Tensors, runs: int = 10) -> Profile:
     """Time each kernel, after one run to warm up. The session's state is left alone."""
     engine = session.engine
-    return profile_placement(engine, engine.toolchain.compiler.pins, inputs, runs)
+    return profile_placement(engine, engine.model.toolchain.compiler.pins, inputs, runs)
 
 
 def profile_placement(engine: Engine, pins: Pins, inputs: Tensors, runs: int) -> Profile:
     recorder = _Recorder()
-    entry = engine.trial(engine.toolchain_for(pins, recorder.watch))
+    entry = engine.model.trial(engine.model.toolchain_for(pins, recorder.watch), engine.state)
     entry.run(inputs)
     recorded = []
     for _ in range(runs):

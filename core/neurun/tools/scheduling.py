@@ -42,20 +42,24 @@ def schedule(session: Session, inputs: Tensors, seconds: float = 1.0) -> Schedul
     profiles = {
         name: profile_placement(engine, Pins.preferring(name), inputs, _PROFILED_RUNS) for name in session.backends
     }
-    costs = {backend.name: _costs(backend, profiles[backend.name]) for backend in engine.backends}
+    costs = {backend.name: _costs(backend, profiles[backend.name]) for backend in engine.model.backends}
     graphs = [plan.graph for plan in profiles[session.backends[0]].plans]
-    planner = Planner(costs, _copy_time(HOST), engine.executor == "dataflow")
+    planner = Planner(costs, _copy_time(HOST), engine.model.executor == "dataflow")
     mixed = {name: to for graph in graphs for name, to in planner.place(graph.nodes, graph.outputs).items()}
     candidates = {name: _alone(name, mixed, costs) for name in costs}
     if mixed not in candidates.values():
         candidates[MIXED] = mixed
     pins = {name: Pins(placed, binding=False) for name, placed in candidates.items()}
-    times = _race({name: engine.trial(engine.toolchain_for(pins[name])) for name in pins}, inputs, seconds)
+    times = _race(
+        {name: engine.model.trial(engine.model.toolchain_for(pins[name]), engine.state) for name in pins},
+        inputs,
+        seconds,
+    )
     winner = min(times, key=lambda name: times[name] * (_WORTH_MIXING if name == MIXED else 1))
     return Schedule(
         model=model_hash(engine.recipe.model),
         backends=session.backends,
-        executor=engine.executor,
+        executor=engine.model.executor,
         seconds=times,
         nodes=candidates[winner],
     )

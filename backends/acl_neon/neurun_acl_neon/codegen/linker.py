@@ -18,6 +18,7 @@ _PROGRAM_BITS, _SYMBOL_TABLE, _RELOCATIONS = 1, 2, 4
 _ALLOCATED, _GLOBAL = 2, 1
 
 # Each stub is followed by the address that it jumps to.
+STUB_BYTES = 8
 _STUBS = {
     "x86_64": bytes.fromhex("ff2502000000cccc"),  # jmp [rip + 2]
     "aarch64": bytes.fromhex("5000005800021fd6"),  # ldr x16, +8; br x16
@@ -64,8 +65,8 @@ class _Linker:
     def _stub(self, name: str) -> int:
         stub = _STUBS[self._architecture]
         if name not in self.imports:
-            self.imports[name] = self._append(stub + bytes(8), 16) + len(stub)
-        return self.imports[name] - len(stub)
+            self.imports[name] = self._append(stub + bytes(8), 16) + STUB_BYTES
+        return self.imports[name] - STUB_BYTES
 
     def add(self, data: bytes) -> None:
         (table,), (count,) = struct.unpack_from("<Q", data, 0x28), struct.unpack_from("<H", data, 0x3C)

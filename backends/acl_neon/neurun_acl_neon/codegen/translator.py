@@ -34,10 +34,11 @@ _PRIMITIVES = {
     ],
 }  # fmt: skip
 _TAKES_PLACE = ("observe", "publish", "exchange", "raise_to", "address")
+# No inline assembly here: llvmlite can parse only the host's.
 # In x86's MXCSR, the low six bits only record what has happened, and the default is 0x1F80.
 _BY_ARCHITECTURE = {
     "x86_64": {
-        "pause": ['call void asm sideeffect "pause", ""()'],
+        "pause": ["call void @llvm.x86.sse2.pause()"],
         "cycle_count": ["{r} = call i64 @llvm.readcyclecounter()"],
         "float_mode": [
             "call void @llvm.x86.sse.stmxcsr(ptr %word)", "{t}a = load i32, ptr %word", "{t}b = and i32 {t}a, -64",
@@ -49,10 +50,10 @@ _BY_ARCHITECTURE = {
         ],
     },
     "aarch64": {
-        "pause": ['call void asm sideeffect "isb", ""()'],
-        "cycle_count": ['{r} = call i64 asm sideeffect "mrs $0, cntvct_el0", "=r"()'],
-        "float_mode": ['{r} = call i64 asm sideeffect "mrs $0, fpcr", "=r"()'],
-        "set_float_mode": ['call void asm sideeffect "msr fpcr, $0", "r"(i64 {0})'],
+        "pause": ["call void @llvm.aarch64.isb(i32 15)"],
+        "cycle_count": ['{r} = call i64 @llvm.read_volatile_register.i64(metadata !{{!"cntvct_el0"}})'],
+        "float_mode": ["{r} = call i64 @llvm.aarch64.get.fpcr()"],
+        "set_float_mode": ["call void @llvm.aarch64.set.fpcr(i64 {0})"],
     },
 }  # fmt: skip
 # Functions of so few statements are worth copying into their callers.

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import time
+import weakref
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from neurun.errors import BackendError, IndexOutOfRange
-from neurun.plugin import Array, Shape, aligned_bytes, check_loop_time
+from neurun.host import Array, Shape, aligned_bytes, check_loop_time
 from neurun_acl_neon.image import Code, Image
 from neurun_acl_neon.loading.host import can_run
 from neurun_acl_neon.loading.pool import POOL, keep_forever
@@ -54,6 +55,18 @@ class LoadedImage:
         self._code = MappedCode(image.kernels)
         self.kernels = np.array([self._code.addresses[name] for name in interface.kernels], np.int64)
         self.constants = np.array([address_of(array) for array in image.constants], np.int64)
+
+
+class RestoredImage(LoadedImage):
+    """From the disk cache. With no backend open, it is what keeps the workers."""
+
+    def __init__(self, data: Array) -> None:
+        super().__init__(Image.from_bytes(data))
+        POOL.join()
+        self.close = weakref.finalize(self, POOL.leave)
+
+    def step(self) -> Context:
+        return Context(self)
 
 
 class Context:

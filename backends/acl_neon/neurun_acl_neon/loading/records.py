@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from neurun.plugin import Array, aligned_bytes
+from neurun.host import Array, aligned_bytes
 from neurun_acl_neon.native.language import Record, fields, size_of
 
 

@@ -1,0 +1,1 @@
+"""`neurun compile`: images and the C that runs them, as a library that needs no Python."""

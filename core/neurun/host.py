@@ -1,0 +1,51 @@
+"""The part of the plugin interface that code needs only to run. Unlike `neurun.plugin`, it is quick to import."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from neurun.ir.types import Array, Shape
+from neurun.limits import check_loop_time
+
+__all__ = [
+    "ALIGNMENT",
+    "Array",
+    "Restored",
+    "RestoredStep",
+    "Shape",
+    "StorableStage",
+    "aligned_bytes",
+    "check_loop_time",
+]
+
+ALIGNMENT = 64
+
+
+def aligned_bytes(size: int) -> Array:
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % ALIGNMENT
+    return block[start : start + size]
+
+
+@runtime_checkable
+class StorableStage(Protocol):
+    """A stage of a whole model that a later process can take from the disk cache, and so compile nothing."""
+
+    def stored(self) -> tuple[str, Sequence[bytes | memoryview]]:
+        """A function, as "module:name", and some blocks of bytes. It makes a `Restored` from an array of them all."""
+
+
+class RestoredStep(Protocol):
+    def resize(self, arguments: Sequence[int]) -> None: ...
+
+    def run_on(self, arrays: tuple[Array, ...]) -> object: ...
+
+
+class Restored(Protocol):
+    def step(self) -> RestoredStep:
+        """One for each run in flight."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,125 @@
+"""A session's model as graphs, with the backends and the compiler that make plans of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from neurun.compiler.pipeline import Compiler
+from neurun.compiler.placement import Pins
+from neurun.errors import InputError
+from neurun.ir.graph import Graph
+from neurun.limits import Limits
+from neurun.loading import load_graph, loader_for
+from neurun.model_file import ModelFile
+from neurun.registry import installed
+from neurun.runtime import settings
+from neurun.runtime.backends import close_backends, open_backends
+from neurun.runtime.entry import Entry
+from neurun.runtime.executable import Toolchain
+from neurun.runtime.executors import Watch, linear
+from neurun.runtime.forking import CompileLock, Workers
+from neurun.runtime.graph_planner import GraphPlanner
+from neurun.runtime.pinning import require_targets
+from neurun.runtime.recipe import Recipe
+from neurun.runtime.state import SessionState
+
+
+class LoadedModel:
+    def __init__(self, recipe: Recipe, lock: CompileLock) -> None:
+        self.recipe, self.lock = recipe, lock
+        self.registry = recipe.registry or installed()
+        threads = settings.thread_count(recipe.threads)
+        pins, names, executor = _placing(recipe)
+        self.executor = settings.executor_name(executor)
+        self.graph = self._load(recipe.signature)
+        self._graphs: dict[str | None, Graph] = {None: self.graph}
+        self.backends = open_backends(names, pins.backend_names, recipe.options, threads, self.registry)
+        self.backend_names = tuple(backend.name for backend in self.backends)
+        self._branch_workers = Workers(threads * len(self.backends))
+        try:
+            for backend in self.backends:
+                backend.precision = settings.precision_name(recipe.precision)
+            self.toolchain = self.toolchain_for(pins)
+            self.planner = self.planner_for(None, recipe.outputs)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._branch_workers.close()
+        close_backends(self.backends)
+
+    def require_pinned_nodes(self, main: Entry) -> None:
+        pins = self.toolchain.compiler.pins
+        if pins.backends and pins.binding:
+            placed = [node for plan in main.plans() for node in plan.graph.nodes]
+            require_targets(pins, self.graph, placed, self.registry.operations)
+
+    def toolchain_for(self, pins: Pins, watch: Watch | None = None) -> Toolchain:
+        recipe, concurrent = self.recipe, self.executor == "dataflow"
+        compiler = Compiler(self.backends, self.registry, recipe.limits, recipe.optimize, pins, concurrent)
+        if not concurrent:
+            return Toolchain(compiler, partial(linear, watch=watch), self.lock, watch)
+        from neurun.runtime.dataflow import dataflow
+
+        return Toolchain(compiler, partial(dataflow, watch=watch, workers=self._branch_workers), self.lock, watch)
+
+    def _load(self, signature: str | None) -> Graph:
+        model = self.recipe.model
+        if isinstance(model, ModelFile):
+            return load_graph(replace(model, signature=signature), list(self.registry.loaders.values()))
+        if signature is not None:
+            raise InputError(f"there is no signature {signature!r}", "only a model file has signatures")
+        _check_nesting(model, self.recipe.limits)
+        return model
+
+    def planner_for(self, signature: str | None, outputs: Sequence[str] | None) -> GraphPlanner:
+        if signature not in self._graphs:
+            self._graphs[signature] = self._load(signature)
+        shapes = self.recipe.shapes if signature is None else {}
+        return GraphPlanner(self._graphs[signature], outputs, shapes, self.toolchain)
+
+    def _ask_loader(self, method: str) -> Any:
+        """What an optional method of the file's loader gives, or None."""
+        file = self.recipe.model
+        if isinstance(file, Graph):
+            return None
+        loader = loader_for(file, list(self.registry.loaders.values()))
+        return getattr(loader, method)(file) if hasattr(loader, method) else None
+
+    def signatures(self) -> tuple[str, ...]:
+        return tuple(self._ask_loader("signatures") or ())
+
+    def properties(self) -> dict[str, str]:
+        return dict((self._ask_loader("metadata") or {}).get("properties", {}))
+
+    def side_files(self) -> list[str]:
+        return list(self._ask_loader("side_files") or ())
+
+    def trial(self, toolchain: Toolchain, start: SessionState) -> Entry:
+        """Another compilation of the model, which starts from a copy of that state."""
+        state = SessionState()
+        entry = Entry(GraphPlanner(self.graph, self.recipe.outputs, self.recipe.shapes, toolchain), state, self.lock)
+        state.update({name: start[name] for name in state})
+        return entry
+
+
+def _placing(recipe: Recipe) -> tuple[Pins, list[str] | None, str | None]:
+    """The pins, the backends' names and the executor. A schedule has its own defaults for the last two."""
+    placement = recipe.placement or Pins({})
+    if isinstance(placement, Pins):
+        return placement, settings.backend_names(recipe.backends), recipe.executor
+    placement.require_model(recipe.model)
+    names = settings.backend_names(recipe.backends or placement.backends)
+    return Pins(placement.nodes, binding=False), names, recipe.executor or placement.executor
+
+
+def _check_nesting(graph: Graph, limits: Limits) -> None:
+    """Loaders do this for model files, as they read them."""
+    level, depth = {graph}, 0
+    while level := {subgraph for outer in level for subgraph in outer.subgraphs}:
+        depth += 1
+        limits.check("nesting", depth, "the depth of subgraphs")

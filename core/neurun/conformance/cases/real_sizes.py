@@ -94,18 +94,18 @@ def real_ranges(draw: Draw) -> Iterator[Case]:
         yield Case("bias_cancels_the_sum", op.replace(output=_after_relu(kind, 0.3))(x, weights, bias))
     small = ((ops.Conv2D(), (24, 1, 1, 24), 0), (ops.DepthwiseConv2D(padding=SAME), (1, 3, 3, 24), 3),
              (ops.FullyConnected(), (24, 24), 0))  # fmt: skip
-    for kind, (op, filters, axis) in product(_EIGHT_BIT, small):
+    for kind, (layer, filters, axis) in product(_EIGHT_BIT, small):
         x = draw.input((1, 5, 5, 24), _after_relu(kind, 0.02))
-        op = op.replace(output=draw.element(kind))
+        layer = layer.replace(output=draw.element(kind))
         # Folding a batch norm leaves some filters next to no weights, and so a bias of very many steps.
         scales = np.geomspace(5e-8, 2e-3, 24) if kind == "qint8" else 5e-8
         weights = draw.constant(filters, ElementType(x.dtype, Quantization(scales, 128 * (kind == "quint8"), axis)))
-        yield Case("bias_of_30_bits", op(x, weights, draw.bias(x, weights, 24)))
+        yield Case("bias_of_30_bits", layer(x, weights, draw.bias(x, weights, 24)))
         weights = draw.constant(filters, quantized(x.dtype, 0.001, 37 if kind == "qint8" else 165))
-        yield Case("weights_off_centre", op(x, weights, draw.bias(x, weights, 24)))
+        yield Case("weights_off_centre", layer(x, weights, draw.bias(x, weights, 24)))
         few = given(_filled(draw, x.shape, x.element, 0, 0.008), x.element)
         ones = constant(draw.random.integers(0, 3, filters), quantized(x.dtype, 1.37, 1))
-        yield Case("multiplier_above_1", op.replace(output=draw.element(kind, 0.5))(few, ones))
+        yield Case("multiplier_above_1", layer.replace(output=draw.element(kind, 0.5))(few, ones))
     for kind in _EIGHT_BIT:
         coarse, fine = (draw.input((1, 8, 8, 24), draw.element(kind, reach)) for reach in (30, 0.3))
         yield Case("unlike_scales", ops.Binary(function="add", output=coarse.element)(coarse, fine))

@@ -42,6 +42,16 @@ def litert(model: Path, inputs: Sequence[np.ndarray], threads: int) -> Call:
     return call
 
 
+def onnx_runtime(model: Path, inputs: Sequence[np.ndarray], threads: int) -> Call:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(model, options)
+    feed = {info.name: array for info, array in zip(session.get_inputs(), inputs, strict=True)}
+    return lambda: session.run(None, feed)
+
+
 def openvino(model: Path, inputs: Sequence[np.ndarray], threads: int) -> Call:
     core = import_openvino().Core()
     graph = core.read_model(model)

@@ -1,14 +1,13 @@
-"""Time and peak memory from process start to the first result, beside LiteRT and OpenVINO.
+"""Time and peak memory from process start to the first result, beside LiteRT or ONNX Runtime.
 
-    python benchmarks/startup.py [MODEL]
+    python benchmarks/startup.py [MODEL ...]
 
-The peers are installed as for race.py. Each figure is the median over new processes, started in turn.
+Each figure is the median over new processes, started in turn.
 """
 
 import argparse
 import compileall
 import importlib.util
-import json
 import os
 import statistics
 import subprocess
@@ -17,8 +16,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from race import MODELS, random_inputs
-from timing import machine, markdown_table
+import neurun
+from onnx_models import minilm, resnet50
+from race import MODELS
+from timing import geometric_mean, machine, markdown_table
 
 # The peak is read from /proc, because getrusage's starts from the parent's.
 FIRST_RESULT = """
@@ -26,12 +27,10 @@ import time, numpy, peers
 peers.{runtime}({model!r}, [numpy.ones(shape, dtype) for shape, dtype in {types!r}], {threads})()
 print(time.time(), *[line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")])
 """
-CONTESTANTS = {
-    "neurun, warm cache": "neurun",
-    "neurun, no cache": "neurun",
-    "LiteRT": "litert",
-    "OpenVINO": "openvino",
-}
+SHARED = """
+    tiny_kws_dscnn_int8.tflite mobilenet_v2_224_int8.tflite mobilenet_v2_224_fp32.tflite conformer_fp32.tflite
+    magika_v3_fp32.onnx yunet_320_fp32.onnx
+"""
 
 
 def start(program: str, cache: Path) -> tuple[float, float]:
@@ -49,46 +48,45 @@ def start(program: str, cache: Path) -> tuple[float, float]:
 
 def compile_bytecode() -> None:
     """pip does this on installation; an editable install or uv does not."""
-    for package in ("neurun", "neurun_cpu", "neurun_acl_neon", "neurun_acl_cl", "neurun_tflite"):
+    for package in ("neurun", "neurun_cpu", "neurun_acl_neon", "neurun_acl_cl", "neurun_tflite", "neurun_onnx"):
         compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=1)
 
 
-def measure(model: Path, threads: int, rounds: int, caches: Path) -> dict[str, dict[str, float]]:
-    types = [(array.shape, array.dtype.name) for array in random_inputs(model)]
-    programs = {}
-    for name, runtime in CONTESTANTS.items():
-        program = FIRST_RESULT.format(runtime=runtime, model=str(model), types=types, threads=threads)
-        try:
-            start(program, caches / "warm")
-            programs[name] = program
-        except RuntimeError as error:
-            print(f"{name} fails: {error}", file=sys.stderr)
-    samples = {name: [] for name in programs}
-    for turn in range(rounds):
-        for name, program in programs.items():
-            samples[name].append(start(program, caches / (str(turn) if "no cache" in name else "warm")))
-    medians = {name: map(statistics.median, zip(*runs, strict=True)) for name, runs in samples.items()}
-    return {name: {"seconds": seconds, "peak_mib": peak} for name, (seconds, peak) in medians.items()}
+def input_types(model: Path) -> list[tuple[tuple[int, ...], str]]:
+    """A free batch is 1, and any other free size 224."""
+    inputs = neurun.Session(model.read_bytes(), ["cpu"]).inputs
+    return [(tuple(n or (224 if axis else 1) for axis, n in enumerate(x.shape)), x.dtype.name) for x in inputs]
+
+
+def measure(model: Path, threads: int, rounds: int, caches: Path) -> list[list[float]]:
+    """The seconds and the MiB of neurun with a warm cache, of the peer, and of neurun with no cache."""
+    ours, theirs = (
+        FIRST_RESULT.format(runtime=runtime, model=str(model), types=input_types(model), threads=threads)
+        for runtime in ("neurun", "onnx_runtime" if model.suffix == ".onnx" else "litert")
+    )
+    cold = start(ours, caches)
+    turns = [(start(ours, caches), start(theirs, caches)) for _ in range(rounds)]
+    return [*([*map(statistics.median, zip(*runs, strict=True))] for runs in zip(*turns, strict=True)), list(cold)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", nargs="?", type=Path, default=MODELS / "mobilenet_v2_224_int8.tflite")
+    parser.add_argument("models", nargs="*", type=Path)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--json", type=Path, help="write the results here")
-    arguments = parser.parse_args()
+    given = parser.parse_args()
     compile_bytecode()
-    with tempfile.TemporaryDirectory() as caches:
-        results = measure(arguments.model.resolve(), arguments.threads, arguments.rounds, Path(caches))
-    rows = []
-    for name, result in results.items():
-        share = f"{result['seconds'] / results['OpenVINO']['seconds']:.2f}x" if "OpenVINO" in results else ""
-        rows.append([name, f"{result['seconds']:.2f}", share, f"{result['peak_mib']:.0f}"])
-    print(f"{arguments.model.name}; {machine()}.\n")
-    print(markdown_table(["runtime", "seconds", "of OpenVINO's time", "peak MiB"], rows))
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=1) + "\n")
+    models = {model.stem: model.absolute() for model in given.models or [MODELS / name for name in SHARED.split()]}
+    rows, ratios = [], []
+    for name, model in (models if given.models else models | {"MiniLM-L6": minilm(), "ResNet-50": resnet50()}).items():
+        with tempfile.TemporaryDirectory() as caches:
+            ours, theirs, cold = measure(model, given.threads, given.rounds, Path(caches))
+        ratios.append([own / other for own, other in zip(ours, theirs, strict=True)])
+        cells = (f"{seconds:.3f} s, {peak:.0f} MiB" for seconds, peak in (ours, theirs, cold))
+        rows.append([name, *cells, *(f"{ratio:.2f}" for ratio in ratios[-1])])
+    rows.append(["geometric mean", "", "", "", *(f"{geometric_mean(own):.2f}" for own in zip(*ratios, strict=True))])
+    print(f"{machine()}\n")
+    print(markdown_table(["model", "warm cache", "peer", "no cache", "warm / peer: time", "memory"], rows))
 
 
 if __name__ == "__main__":

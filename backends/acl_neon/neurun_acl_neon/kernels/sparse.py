@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
-from neurun_acl_neon.codegen.builder import Index, Reg
+from neurun_acl_neon.codegen.builder import Index, Reg, literal
 from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.rendering import cast
 from neurun_acl_neon.codegen.vectors import Vectors
@@ -35,7 +35,8 @@ class SparseProduct(Kernel):
         tiles, (weights, source, inputs), arrays = words.integer(), words.pointers(3), self.epilogue.pointers(words)
         lanes, size, channels = b.lanes, b.target.vector_bytes, self.epilogue.channels
         vectors = -(-self.pixels // lanes)
-        totals = b.scratch(vectors * lanes * size)
+        # Each pixel's inputs times 0. That is NaN if one is NaN or infinite, which a pruned weight must not hide.
+        totals, skipped = b.scratch(vectors * lanes * size), b.scratch(vectors * size)
 
         def each_vector(body: Callable[[Index, int], None]) -> None:
             whole, rest = divmod(self.pixels, lanes)
@@ -44,15 +45,19 @@ class SparseProduct(Kernel):
                 body(whole, rest)
 
         def turn_in(pixels: Reg, vector: Index, count: int) -> None:
-            def block(index: Index) -> None:
+            def block(index: Index, *before: Reg) -> list[Reg]:
                 first = b.overlapping(index, lanes, self.depth - lanes)
                 at = b.offset(b.offset(pixels, vector, lanes * self.pixel_stride), first, 4)
                 rows = [b.load(at, "f4", min(i, count - 1) * self.pixel_stride) for i in range(lanes)]
                 place = b.offset(b.offset(inputs, vector, self.depth * size), first, size)
+                sums = list(before)
                 for i, column in enumerate(b.transposed(rows)):
                     b.store(column, place, i * size)
+                    sums[i % len(sums)] = b.multiply_add(FLOAT, sums[i % len(sums)], column, zero)
+                return sums
 
-            b.loop(-(-self.depth // lanes), block)
+            zero = literal(0, "f4", lanes)
+            b.store(reduce(b.add, b.loop(-(-self.depth // lanes), block, *[zero] * 4)), b.offset(skipped, vector, size))
 
         def indexed(base: Reg, record: Reg, offset: int) -> Reg:
             return b.offset(base, cast(b, b.read(record, "u4", 0, offset), "i8"))
@@ -67,7 +72,8 @@ class SparseProduct(Kernel):
                         sums[member * vectors + v] = b.multiply_add(FLOAT, sums[member * vectors + v], loaded, weight)
                 return [b.offset(at, 8 * TEAM), *sums]
 
-            biases = [b.broadcast(record, "f4", 8 + 8 * member) for member in range(TEAM) for _ in range(vectors)]
+            biases = [b.broadcast(record, "f4", 8 + 8 * member) for member in range(TEAM)]
+            biases = [b.add(bias, b.load(skipped, "f4", v * size)) for bias in biases for v in range(vectors)]
             steps = cast(b, b.read(record, "u4"), "i8")
             following, *sums = b.loop(steps, step, b.offset(record, 4 + 8 * TEAM), *biases)
             for member in range(TEAM):

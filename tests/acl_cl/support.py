@@ -40,8 +40,8 @@ def launches_of(monkeypatch):
 
     launches, compile_ = [], Engine.compile
 
-    def spy(engine, partition):
-        stage = compile_(engine, partition)
+    def spy(engine, partition, float16):
+        stage = compile_(engine, partition, float16)
         launches.extend(stage.launches)
         return stage
 

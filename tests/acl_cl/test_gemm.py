@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from neurun import ElementType, Graph, Quantization, Session, ops
+from neurun import ElementType, Graph, Quantization, Session, constant, ops, placeholder
 from neurun.conformance import Case, Tolerance
 from neurun.conformance.cases import layers
 from neurun_acl_cl.codegen import dialect
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels import gemm_head, products
 from neurun_acl_cl.kernels.ranking import best_tilings
+from neurun_acl_cl.kernels.tensor_cores import TensorGemm
 from neurun_acl_cl.kernels.tilings import Problem, Tiling
 from tests.acl_cl.support import check, launches_of, open_session, pretend
 
@@ -27,23 +28,24 @@ TENSOR_TILINGS = {
 
 # mma.m16n8k32 as the PTX manual lays its fragments out, with local memory in place of the warp's registers.
 EMULATED_MMA = """
-#define MMA(T) uint4 T##_emulated(local uint* all, uint4 a, uint2 b, uint4 c) { \\
+#define MMA(NAME, T) T##4 NAME##_emulated(local uint* all, uint4 a, uint2 b, T##4 c) { \\
     int item = get_local_id(0), g = item % 32 / 4, t = item % 4; \\
     local uint* warp = all + item / 32 * 32 * 6; \\
     barrier(CLK_LOCAL_MEM_FENCE); \\
     vstore4(a, 0, all + item * 6); \\
     vstore2(b, 2, all + item * 6); \\
     barrier(CLK_LOCAL_MEM_FENCE); \\
-    uint d[4] = {c.x, c.y, c.z, c.w}; \\
-    for (int i = 0; i < 4; i++) for (int word = 0; word < 8; word++) d[i] = T##_dot( \\
+    T d[4] = {c.x, c.y, c.z, c.w}; \\
+    for (int i = 0; i < 4; i++) for (int word = 0; word < 8; word++) d[i] = NAME##_dot( \\
         warp[(4 * g + word % 4) * 6 + i / 2 + word / 4 * 2], \\
         warp[(4 * (2 * t + i % 2) + word % 4) * 6 + 4 + word / 4], d[i]); \\
-    return (uint4)(d[0], d[1], d[2], d[3]); }
-MMA(char)
-MMA(uchar)
-#define char_mma(a, b, c) char_emulated(registers, a, b, c)
-#define uchar_mma(a, b, c) uchar_emulated(registers, a, b, c)
-"""
+    return (T##4)(d[0], d[1], d[2], d[3]); }
+float half_dot(uint x, uint w, float sum) { return sum + dot(from_halves(x), from_halves(w)); }
+float tf32_dot(uint x, uint w, float sum) { return sum + as_float(x & 0xffffe000U) * as_float(w & 0xffffe000U); }
+""" + "".join(
+    f"MMA({name}, {total})\n#define {name}_mma(a, b, c) {name}_emulated(registers, a, b, c)\n"
+    for name, total in [("char", "uint"), ("uchar", "uint"), ("half", "float"), ("tf32", "float")]
+)
 
 
 def force(monkeypatch, tiling):
@@ -64,18 +66,33 @@ def test_tiling(monkeypatch, draw, name, kind):
     check(Case(name, awkward_layers(draw, kind)))
 
 
-@pytest.mark.parametrize(("name", "kind"), [("direct_split", "quint8"), ("staged", "qint8")])
-def test_tensor_core_tiling_on_an_emulated_warp(monkeypatch, draw, name, kind):
-    from neurun_acl_cl.kernels.tensor_cores import TensorGemm
-
+def emulate(monkeypatch, tiling):
     def write(gemm, write=TensorGemm.write):
         gemm.code.line(f"local uint registers[{6 * gemm.tiling.items}];")
         write(gemm)
 
-    force(monkeypatch, TENSOR_TILINGS[name])
+    force(monkeypatch, tiling)
     monkeypatch.setattr(TensorGemm, "write", write)
-    monkeypatch.setattr(dialect, "_PORTABLE", dialect._PORTABLE + EMULATED_MMA)
+    monkeypatch.setattr(dialect, "_PORTABLE_HALVES", dialect._PORTABLE_HALVES + EMULATED_MMA)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("direct_split", "quint8"), ("staged", "qint8")])
+def test_tensor_core_tiling_on_an_emulated_warp(monkeypatch, draw, name, kind):
+    emulate(monkeypatch, TENSOR_TILINGS[name])
     check(Case(name, layers.conv(draw, draw.input((1, 7, 5, 24), kind), 40, (2, 2))))
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_floats_on_emulated_tensor_cores(monkeypatch, precision):
+    emulate(monkeypatch, TENSOR_TILINGS["direct_split"])
+    monkeypatch.setenv("NEURUN_PRECISION", precision)
+    random = np.random.default_rng(0)
+    x, w = random.standard_normal((19, 70), np.float32), random.standard_normal((21, 70), np.float32)
+    x[1, 3], x[2, 69], w[:5, 3] = np.inf, np.nan, 1
+    given = placeholder("x", x.shape)
+    (got,) = open_session(Graph([given], ops.FullyConnected()(given, constant(w)))).run(x).values()
+    wanted = np.einsum("ik,jk->ij", *(a.astype(precision).astype(np.float64) for a in (x, w)))
+    np.testing.assert_allclose(got, wanted, atol=2e-5)
 
 
 def test_bytes_with_a_zero_point_for_each_filter_of_each_group(monkeypatch, draw):

@@ -6,6 +6,7 @@ from neurun import Graph, ops, placeholder
 from neurun.conformance import Case
 from neurun.conformance.cases import layers
 from neurun_acl_cl.codegen.traits import Traits
+from neurun_acl_cl.kernels import depthwise
 from neurun_acl_cl.scheduling import schedule
 from tests.acl_cl.support import check, launches_of, pretend
 
@@ -85,3 +86,20 @@ def test_random_chains_of_inlined_operations(draw, seed):
     for _ in range(5):
         chains = [random_movement(draw, x) for x in chains]
     check(Case(f"chains_{seed}", chains))
+
+
+def test_a_matrix_product_reads_its_heads_where_they_lie(monkeypatch, draw):
+    pretend(monkeypatch)
+    launches, heads_first = launches_of(monkeypatch), ops.Transpose(permutation=(1, 0, 2))
+    a, b = heads_first(draw.input((5, 3, 8))), heads_first(draw.input((8, 3, 12)))
+    check(Case("heads", ops.MatMul()(a * 0.5, b)))
+    assert len(launches) == 1
+
+
+@pytest.mark.parametrize("patch", [(1, 2), (1, 7)])
+def test_a_large_depthwise_window_in_patches(monkeypatch, draw, patch):
+    pretend(monkeypatch)
+    monkeypatch.setattr(depthwise, "_ROW_PATCHES", [patch])
+    check(
+        Case("large", ops.DepthwiseConv2D(padding=layers.SAME)(draw.input((1, 8, 9, 4)), draw.constant((1, 7, 7, 4))))
+    )

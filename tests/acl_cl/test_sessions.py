@@ -12,20 +12,10 @@ from neurun.conformance.cases import layers
 from neurun.errors import IndexOutOfRange
 from neurun.plugin import DiskCache
 from neurun.tools.profiling import profile
-from neurun_acl_cl import programs, tuning, uploading
-from neurun_acl_cl.codegen import dialect
+from neurun_acl_cl import build_helper, helper_processes, programs, tuning, uploading
 from neurun_acl_cl.kernels import ranking
 from neurun_acl_cl.memory import DeviceMemory
-from tests.acl_cl.support import POCL, check, launches_of, open_session, pretend
-
-# PoCL lacks cl_khr_fp16, but its compiler has a 16-bit float of another name.
-HALF_STAND_IN = """
-typedef _Float16 stand_in4 __attribute__((ext_vector_type(4)));
-#define half _Float16
-#define half4 stand_in4
-#undef mad
-#define mad(a, b, c) ((a) * (b) + (c))
-"""
+from tests.acl_cl.support import check, launches_of, open_session, pretend
 
 
 @pytest.fixture
@@ -78,18 +68,22 @@ def test_autotune_takes_the_fastest_and_remembers_it(monkeypatch, capfd, dense):
     assert [launch.kernel.source for launch in launches] == [min(timed, key=timed.get)] * 2
 
 
-def test_float16_is_used_only_on_request(monkeypatch, dense):
-    def error(**options):
-        (got,) = open_session(dense.graph, device=POCL, **options).run(dense.inputs).values()
-        return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
+def test_helper_processes_share_a_build_that_any_number_of_threads_then_reuses(monkeypatch, draw):
+    monkeypatch.setattr(helper_processes, "_CHARACTERS_EACH", 1)
+    monkeypatch.setattr(helper_processes, "_DEVICE_BYTES_EACH", 1)
+    compiled, compile_ = [], programs.Program._compile
+    monkeypatch.setattr(programs.Program, "_compile", lambda *given: compiled.append(1) or compile_(*given))
+    x = placeholder("x", (3,))
 
-    (wanted,) = Session(dense.graph, ["cpu"]).run(dense.inputs).values()
-    monkeypatch.setattr(cl.Device, "extensions", "")
-    assert error(float16=True) < 1e-6
-    monkeypatch.setattr(cl.Device, "extensions", "cl_khr_fp16")
-    monkeypatch.setattr(dialect, "_PORTABLE", dialect._PORTABLE + HALF_STAND_IN)
-    assert error() < 1e-6
-    assert 1e-5 < error(float16=True) < 5e-3
+    def run(threads, addend):
+        graph = Graph([x], [x + addend, ops.Reduce(function="sum", axes=(0,))(x)])
+        return [y.tolist() for y in Session(graph, ["acl_cl"], threads).run(np.float32([1, 2, 4])).values()]
+
+    assert run(2, 10) == run(1, 10) == [[11, 12, 14], 7]
+    assert len(compiled) == 1
+    monkeypatch.setattr(build_helper, "__file__", "absent.py")
+    assert run(2, 20) == [[21, 22, 24], 7]
+    assert len(compiled) == 3
 
 
 def test_plans_share_their_weights(monkeypatch, draw):

@@ -1,4 +1,4 @@
-"""The OpenCL backend. It keeps a whole run of nodes on the device, as kernels generated for their shapes."""
+"""The OpenCL backend. It keeps a whole run of nodes on the device, as kernels generated for them."""
 
 from __future__ import annotations
 
@@ -13,8 +13,6 @@ NEURUN_INTERFACE = 1
 class OpenClOptions(BackendOptions):
     device: int | str | None = None
     """A number from `neurun backends`, or part of a device's name. By default, the largest GPU."""
-    float16: bool = False
-    """Compute float convolutions and matrix products in float16, where the device can."""
     autotune: bool = False
     """Time several forms of each kernel, once for each device and driver, and use the fastest."""
 
@@ -33,14 +31,14 @@ class OpenCl(Backend):
             from neurun_acl_cl.engine import Engine
         except ImportError as error:
             raise BackendError(f"acl_cl cannot load pyopencl ({error})", "install pyopencl and a driver") from error
-        self._engine = Engine(options.device, options.float16, options.autotune)
+        self._engine = Engine(options.device, options.autotune, threads)
         self.memory = self._engine.memory
 
     def claim(self, node: Node) -> Claim:
         return self._engine.claim(node) or Fused()
 
     def fuse(self, partition: Graph) -> Stage:
-        return self._engine.compile(partition)
+        return self._engine.compile(partition, float16=self.precision == "float16")
 
     def describe(self) -> str:
         return self._engine.describe()

@@ -99,12 +99,7 @@ def context_of(device: cl.Device) -> cl.Context:
     return never_released(cl.Context([device]))
 
 
-def identity(device: cl.Device) -> str:
-    """What compiled programs and tuning choices depend on."""
-    return "\n".join([device.platform.version, device.vendor, device.name, device.version, device.driver_version])
-
-
-def traits_of(device: cl.Device, float16: bool) -> Traits:
+def traits_of(device: cl.Device) -> Traits:
     extensions, ptx = device.extensions.split(), 0
     if "cl_nv_device_attribute_query" in extensions and device.platform.name == "NVIDIA CUDA":
         ptx = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
@@ -114,6 +109,5 @@ def traits_of(device: cl.Device, float16: bool) -> Traits:
         local_bytes=device.local_mem_size - _RESERVED_LOCAL_BYTES,
         gpu=is_gpu(device),
         float64="cl_khr_fp64" in extensions,
-        float16=float16 and "cl_khr_fp16" in extensions,
         ptx=ptx if ptx >= _DP4A else 0,
     )

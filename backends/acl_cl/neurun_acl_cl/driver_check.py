@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 from neurun import ElementType, constant, ops, placeholder, quantized
 from neurun.errors import BackendError, IndexOutOfRange
 from neurun.plugin import Array, DiskCache, Graph, Stage, Value
-from neurun_acl_cl.devices import identity, label
+from neurun_acl_cl.build_helper import identity
+from neurun_acl_cl.devices import label
 from neurun_acl_cl.memory import DeviceMemory
 
 _passed: set[str] = set()

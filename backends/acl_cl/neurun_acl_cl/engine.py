@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from neurun import ops
-from neurun.plugin import Declined, Graph, Node
+from neurun.plugin import Declined, Graph, Node, sizes
 from neurun_acl_cl import devices
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.driver import calling
@@ -19,24 +19,29 @@ from neurun_acl_cl.tuning import Tuner, with_progress
 
 # OpenCL promises room for 128 pointers among a kernel's arguments.
 _MOST_INPUTS = 96
+# Free sizes take room there too.
+_MOST_FREE_INPUTS = 40
 # Indices are 32-bit, and tiles overhang.
 _MOST_ELEMENTS = 2**31 - 2**20
+# A GPU gets a second set of kernels for free sizes that come to so many times their estimates.
+_LARGE = 16
 
 
 class Engine:
-    def __init__(self, wanted: int | str | None, float16: bool, autotune: bool) -> None:
-        self._devices, self._autotune = devices.all_devices(), autotune
+    def __init__(self, wanted: int | str | None, autotune: bool, threads: int) -> None:
+        self._devices, self._autotune, self._threads = devices.all_devices(), autotune, threads
         with calling("describe its devices"):
             self._device = devices.choose(self._devices, wanted)
-            self.traits = devices.traits_of(self._device, float16)
+            self.traits = devices.traits_of(self._device)
         self.memory = DeviceMemory(self._device)
 
     def describe(self) -> str:
         return devices.listing(self._devices, self._device)
 
     def claim(self, node: Node) -> Declined | None:
-        if len(node.inputs) > _MOST_INPUTS:
-            return Declined(f"a kernel takes at most {_MOST_INPUTS} inputs")
+        most = _MOST_INPUTS if all(value.type.is_fixed for value in node.inputs) else _MOST_FREE_INPUTS
+        if len(node.inputs) > most:
+            return Declined(f"a kernel takes at most {most} inputs")
         for value in (*node.inputs, *node.outputs):
             if not 0 < value.type.size <= _MOST_ELEMENTS:
                 return Declined(f"{value.type} is {'too large for 32-bit indices' if value.type.size else 'empty'}")
@@ -47,15 +52,19 @@ class Engine:
         head = None if isinstance(node.op, ops.Elementwise) else heads(node, self.traits)
         return head if isinstance(head, Declined) else None
 
-    def compile(self, partition: Graph) -> DeviceStage:
-        require_correct_driver(self.memory, lambda cases: self._compile(cases, schedule))
-        return self._compile(partition, self._schedule)
+    def compile(self, partition: Graph, float16: bool) -> DeviceStage:
+        require_correct_driver(self.memory, lambda cases: self._compile(cases, self.traits, schedule))
+        with sizes.guarded_equality(False):
+            return self._compile(partition, replace(self.traits, float16=float16), self._schedule)
 
-    def _compile(self, partition: Graph, scheduler: Callable[[Graph, Traits], list[Launch]]) -> DeviceStage:
-        traits = self.traits
+    def _compile(
+        self, partition: Graph, traits: Traits, scheduler: Callable[[Graph, Traits], list[Launch]]
+    ) -> DeviceStage:
         while True:
-            launches = scheduler(partition, traits)
-            stage = DeviceStage(partition, launches, traits, self.memory)
+            # A larger problem suits the same kernels as a smaller device does.
+            scales = (1, _LARGE) if partition.sizes and traits.gpu else (1,)
+            schedules = {n: scheduler(partition, replace(traits, units=max(traits.units // n, 1))) for n in scales}
+            stage = DeviceStage(partition, schedules, traits, self.memory, self._threads)
             refused = [kernel.group_size for kernel in stage.kernels if not stage.program.fits(kernel)]
             if not refused:
                 return stage

@@ -6,6 +6,7 @@ Small models are bound by the cost of a launch. pyopencl makes an event for each
 from __future__ import annotations
 
 import ctypes
+import struct
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -16,7 +17,10 @@ import numpy as np
 import pyopencl as cl
 
 from neurun_acl_cl.codegen.code import Kernel
+from neurun_acl_cl.codegen.free_sizes import SIZES_PER_ARGUMENT
 from neurun_acl_cl.driver import calling, failure
+
+_SIZES = struct.Struct(f"<{SIZES_PER_ARGUMENT}I")
 
 # A row of the table holds a kernel, its global size and its local size.
 _LOOP = """
@@ -62,17 +66,35 @@ def _native_loop() -> tuple[Callable[[Any, int, int, int], int], Any, object]:
 
 
 class Batch:
-    """At least one kernel, each with its arguments set."""
+    """At least one kernel, each with its buffers set. `set_sizes` comes before the first run."""
 
     def __init__(self, kernels: Sequence[tuple[cl.Kernel, Kernel]]) -> None:
-        self.kernels = kernels
-        rows = [(bound.int_ptr, kernel.groups * kernel.group_size, kernel.group_size) for bound, kernel in kernels]
-        self._table = np.array(rows, np.uintp)
+        self._kernels = kernels
+        self._table = np.array([(bound.int_ptr, 0, kernel.group_size) for bound, kernel in kernels], np.uintp)
         self._address = self._table.ctypes.data
         self._loop, self._entry, _ = _native_loop()
 
+    def set_sizes(self, rows: Sequence[Sequence[int]]) -> None:
+        """For each kernel, the number of work-groups and then the values of its `sizes`."""
+        self._table[:, 1] = [row[0] * kernel.group_size for row, (_, kernel) in zip(rows, self._kernels, strict=True)]
+        with calling("set a kernel's sizes"):
+            for (bound, kernel), (_, *given) in zip(self._kernels, rows, strict=True):
+                words = [argument.function(n) & 0xFFFFFFFF for argument, n in zip(kernel.sizes, given, strict=True)]
+                words += [0] * (-len(words) % SIZES_PER_ARGUMENT)
+                for position, start in enumerate(range(0, len(words), SIZES_PER_ARGUMENT), len(kernel.arguments)):
+                    bound.set_arg(position, _SIZES.pack(*words[start : start + SIZES_PER_ARGUMENT]))
+
+    def enqueue_with_events(self, queue: cl.CommandQueue) -> list[cl.Event]:
+        launches = zip(self._kernels, self._table.tolist(), strict=True)
+        return [
+            cl.enqueue_nd_range_kernel(queue, bound, (items,), (group,)) for (bound, _), (_, items, group) in launches
+        ]
+
+    def __len__(self) -> int:
+        return len(self._kernels)
+
     def enqueue(self, queue: cl.CommandQueue) -> None:
         with calling("run the model"):
-            if status := self._loop(self._entry, queue.int_ptr, self._address, len(self.kernels)):
+            if status := self._loop(self._entry, queue.int_ptr, self._address, len(self)):
                 raise failure("run the model", status)
             queue.flush()

@@ -72,7 +72,7 @@ class DeviceMemory(Memory[Tensor], Owner):
             if not self._pinned:
                 cl.enqueue_copy(self.queue, buffer.buffer, array)
                 return
-            buffer.uploader = buffer.uploader or Uploader(self.queue, buffer.buffer, array.nbytes)
+            buffer.uploader = buffer.uploader or Uploader(self.queue, buffer.buffer, buffer.buffer.size)
             buffer.uploader.start(array)
 
     def download(self, buffer: Tensor, array: Array) -> None:

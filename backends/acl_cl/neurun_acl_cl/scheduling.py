@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from neurun import ops
-from neurun.plugin import Graph, Group, Value, group_nodes
+from neurun.plugin import Graph, Group, Operation, Value, group_nodes, sizes
 from neurun_acl_cl.codegen.code import Code, Compute, Kernel, Lanes
 from neurun_acl_cl.codegen.index import Index
 from neurun_acl_cl.codegen.traits import Traits
@@ -65,7 +65,16 @@ class _Job:
         """The bytes of the tensors that its kernel touches."""
         family = list(self.family())
         read = {value for job in family for value in job.group.inputs} - {job.output for job in family}
-        return sum(value.type.nbytes for value in (*read, self.output))
+        return sum(sizes.estimate(value.type.nbytes) for value in (*read, self.output))
+
+    @property
+    def only_moves(self) -> bool:
+        """Whether it moves whole rows of one tensor, and at most scales them."""
+        if self.group.head:
+            cheap = self.head.moves_rows
+        else:
+            cheap = len(self.group.nodes) == len(self.operands) == 1 and _is_multiplication(self.group.nodes[0].op)
+        return cheap and all(job.only_moves for job in self.inlined)
 
     def family(self) -> Iterator[_Job]:
         for job in self.inlined:
@@ -94,6 +103,10 @@ class _Job:
             code.write(follower.output, index, code.apply(follower.group.formula, lanes))
 
 
+def _is_multiplication(op: Operation) -> bool:
+    return isinstance(op, ops.Binary) and op.function == "mul"
+
+
 # An elementwise group has nothing before its tail.
 _NO_HEAD = Head(lambda code, index, width: [""] * width, reads=0)
 
@@ -111,6 +124,24 @@ class _Scheduler:
             self._inline_into(job)
             if not self._becomes_view(job):
                 self._jobs[job.output] = job
+        self._narrowed = self._tensors_to_narrow() if traits.float16 else set()
+
+    def _tensors_to_narrow(self) -> set[Value]:
+        """Those that a product makes or multiplies. Others may be positions or sums of squares, which need float32.
+
+        So does what a softmax reads, since masks hold the least float32.
+        """
+        near_products, kept = set(), {*self._partition.inputs, *self._partition.outputs}
+        for job in self._jobs.values():
+            if job.group.head and isinstance(job.group.head.op, ops.Product):
+                near_products |= {job.output, *job.group.head.inputs[:2]}
+        for node in self._partition.nodes:
+            if isinstance(node.op, ops.Softmax):
+                kept.add(node.inputs[0])
+            elif isinstance(node.op, ops.Reinterpret):
+                kept |= {*node.inputs, *node.outputs}
+        holders = {self._views.get(v, v) for v in near_products} - {self._views.get(v, v) for v in kept}
+        return {value for value in holders if value.dtype == "float32" and value.data is None}
 
     def _takes_tail(self, group: Group) -> bool:
         """An operation that can be inlined leaves the tail to one that cannot."""
@@ -148,9 +179,10 @@ class _Scheduler:
         return producer if producer and producer.head.compute and alone else None
 
     def _inline_into(self, job: _Job) -> None:
-        for value in (*job.head.streamed, *(v for v in job.operands if v.type.size == job.output.type.size)):
+        whole_operands = (value for value in job.operands if value.type.size == job.output.type.size)
+        for value in (*job.head.streamed, *job.head.addressed, *whole_operands):
             producer = self._sole_producer(job, value)
-            if not producer or producer.head.candidates:
+            if not producer or producer.head.candidates or (value in job.head.addressed and not producer.only_moves):
                 continue
             if job.reads + producer.reads <= _MOST_READS and len([*job.family(), *producer.family()]) <= _MOST_GROUPS:
                 job.inlined.append(self._jobs.pop(value))
@@ -175,12 +207,7 @@ class _Scheduler:
         inlined: dict[Value, Compute] = {member.output: member.compute for member in job.family() if member is not job}
 
         def written(write: Callable[[Code], None]) -> Callable[[], Kernel]:
-            def make() -> Kernel:
-                code = Code(self._traits, self._views, inlined)
-                write(code)
-                return code.kernel()
-
-            return make
+            return lambda: Code(self._traits, self._views, inlined, self._narrowed).kernel(write)
 
         if head.candidates:
             candidates = head.candidates(target)

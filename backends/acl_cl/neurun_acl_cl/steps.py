@@ -1,15 +1,21 @@
-"""A partition's kernels, bound once to their buffers."""
+"""A partition's kernels, bound to their buffers."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
 
+import numpy as np
 import pyopencl as cl
 
 from neurun.errors import IndexOutOfRange
-from neurun.plugin import Buffers, Graph, Value, plan_memory
+from neurun.plugin import Array, Buffers, Graph, Step, Value, plan_memory, sizes
 from neurun_acl_cl.codegen.code import Argument, IndexCheck
 from neurun_acl_cl.codegen.constants import Packed
+from neurun_acl_cl.codegen.free_sizes import SizedTable
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.driver import Owner
 from neurun_acl_cl.enqueueing import Batch
@@ -18,64 +24,185 @@ from neurun_acl_cl.programs import Program
 from neurun_acl_cl.scheduling import Launch
 from neurun_acl_cl.timing import time_each
 
+T = TypeVar("T")
 
-class DeviceStage:
-    """What all runs of a partition share: code, weights, and the layout of the tensors in between."""
+Place = int | Value | SizedTable
+"""What has a buffer that grows with the sizes: a slot that tensors take turns in, an input or output, or a table."""
 
-    def __init__(self, partition: Graph, launches: Sequence[Launch], traits: Traits, memory: DeviceMemory) -> None:
-        self.launches, self.memory = launches, memory
-        self.kernels = [launch.kernel for launch in launches]
-        self.arguments = list(dict.fromkeys(argument for kernel in self.kernels for argument in kernel.arguments))
-        ends = {*partition.inputs, *partition.outputs}
-        steps = [[a for a in kernel.arguments if isinstance(a, Value) and a not in ends] for kernel in self.kernels]
+# A buffer that must grow gets this much more, so that slowly growing shapes seldom allocate.
+_HEADROOM = 1.25
+
+
+def _evaluator(rows: Sequence[Sequence[int]]) -> Callable[[Sequence[int]], Sequence[Sequence[int]]]:
+    """From a run's arguments to these numbers."""
+    symbols = sizes.symbols_of(number for row in rows for number in row)
+    return symbols.evaluator(rows) if symbols else lambda arguments: rows
+
+
+class _Schedule:
+    """One way to run a partition: its launches, and the slots of the tensors between them."""
+
+    def __init__(self, launches: Sequence[Launch], ends: Sequence[Value]) -> None:
+        self.launches = launches
+        self.kernels = kernels = [launch.kernel for launch in launches]
+        self.arguments = list(dict.fromkeys(argument for kernel in kernels for argument in kernel.arguments))
+        steps = [[a for a in kernel.arguments if isinstance(a, Value) and a not in ends] for kernel in kernels]
         # Planned in units of whole buffers: one arena could exceed the largest buffer that a device allows.
         self.slots = plan_memory(steps, {value: 1 for step in steps for value in step}, alignment=1).offsets
-        self.slot_sizes: dict[int, int] = {}
-        for value, slot in self.slots.items():
-            self.slot_sizes[slot] = max(self.slot_sizes.get(slot, 0), value.type.nbytes)
-        constants = [argument for argument in self.arguments if isinstance(argument, Packed)]
-        memory.require_room([*self.slot_sizes.values(), *(c.nbytes for c in constants), *(v.type.nbytes for v in ends)])
-        self.constants = {constant: memory.resident(constant) for constant in constants}
-        self.program = Program(memory.device, traits, self.kernels)
+        self._tables = [argument for argument in self.arguments if isinstance(argument, SizedTable)]
+        self._values = [*self.slots, *ends]
+        narrowed = {value for kernel in kernels for value in kernel.narrowed}
+        self._nbytes = _evaluator([[v.type.nbytes // (2 if v in narrowed else 1) for v in self._values]])
+        self._table_sizes = _evaluator([table.sizes for table in self._tables])
+        self.launch_sizes = _evaluator([[k.groups, *(argument.size for argument in k.sizes)] for k in kernels])
 
-    def __call__(self, buffers: Buffers) -> DeviceStep:
-        return DeviceStep(self, buffers)
+    def nbytes(self, arguments: Sequence[int]) -> dict[Place, int]:
+        needed: dict[Place, int] = {}
+        for value, size in zip(self._values, self._nbytes(arguments)[0], strict=True):
+            place = self.slots.get(value, value)
+            needed[place] = max(needed.get(place, 0), size)
+        return needed
+
+    def tables(self, arguments: Sequence[int]) -> dict[SizedTable, Array]:
+        given = zip(self._tables, self._table_sizes(arguments), strict=True)
+        return {table: np.ascontiguousarray(table.make(*numbers), table.dtype) for table, numbers in given}
+
+
+class DeviceStage:
+    """What all runs of a partition share: code, weights, and the layout of the tensors in between.
+
+    `schedules` are keyed by how many times its estimate the work should be for each to be the best.
+    """
+
+    def __init__(
+        self,
+        partition: Graph,
+        schedules: Mapping[int, Sequence[Launch]],
+        traits: Traits,
+        memory: DeviceMemory,
+        threads: int,
+    ) -> None:
+        self.memory, self.inputs, self.outputs = memory, partition.inputs, partition.outputs
+        self._schedules = {scale: _Schedule(ones, (*self.inputs, *self.outputs)) for scale, ones in schedules.items()}
+        self.launches = [launch for launches in schedules.values() for launch in launches]
+        self.kernels = [launch.kernel for launch in self.launches]
+        work = sum(node.outputs[0].type.size for node in partition.nodes)
+        self._work, self._typical_work = _evaluator([[work]]), sizes.estimate(work)
+        constants = dict.fromkeys(a for kernel in self.kernels for a in kernel.arguments if isinstance(a, Packed))
+        first = self._schedules[1]
+        self.constant_sizes = [argument.nbytes for argument in first.arguments if isinstance(argument, Packed)]
+        memory.require_room([*self.constant_sizes, *(() if partition.sizes else first.nbytes(()).values())])
+        # The weights are laid out while the driver compiles.
+        with ThreadPoolExecutor(1) as pool:
+            residents = pool.map(memory.resident, constants)
+            try:
+                self.program = Program(memory.device, traits, self.kernels, threads=threads)
+                self.constants = dict(zip(constants, residents, strict=True))
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def schedule(self, arguments: Sequence[int]) -> _Schedule:
+        scale = self._work(arguments)[0][0] / self._typical_work
+        return self._schedules[min(self._schedules, key=lambda best: abs(math.log(scale / best)))]
+
+    def __call__(self, buffers: Buffers) -> Step:
+        # A plan with free sizes has no buffers on the device. It gives host arrays, now or at each run.
+        with suppress(KeyError):
+            if isinstance(buffers[self.outputs[0]], Tensor):
+                step = DeviceStep(self, {value: buffers[value] for value in (*self.inputs, *self.outputs)})
+                step.set_sizes(())
+                return step
+        return HostStep(self, buffers)
 
 
 class DeviceStep(Owner):
-    """Calling it only queues the work; the download that follows waits for it."""
+    """Calling it only queues the work; the download that follows waits for it. It makes the `tensors` that it lacks."""
 
-    def __init__(self, stage: DeviceStage, buffers: Buffers) -> None:
+    def __init__(self, stage: DeviceStage, tensors: Mapping[Value, Tensor]) -> None:
         self._stage, self._memory = stage, stage.memory
-        slots = {slot: self._memory.reserve(size) for slot, size in stage.slot_sizes.items()}
+        self.tensors: dict[Place, Tensor] = dict(tensors.items())
+        self._batches: dict[_Schedule, Batch] = {}
+        checks = dict.fromkeys(a for kernel in stage.kernels for a in kernel.arguments if isinstance(a, IndexCheck))
+        self._checks = {check: Tensor(self._memory.filled(check.blank())) for check in checks}
 
-        def buffer(argument: Argument) -> cl.Buffer:
-            if isinstance(argument, Packed):
-                return stage.constants[argument].buffer
-            if isinstance(argument, IndexCheck):
-                return self._memory.filled(argument.blank())
-            return slots[stage.slots[argument]] if argument in stage.slots else buffers[argument].buffer
+    def set_sizes(self, arguments: Sequence[int]) -> None:
+        self._schedule = schedule = self._stage.schedule(arguments)
+        tables = schedule.tables(arguments)
+        self._make_room(schedule.nbytes(arguments) | {table: array.nbytes for table, array in tables.items()})
+        for table, array in tables.items():
+            self._memory.upload(array, self.tensors[table])
+        if schedule not in self._batches:
+            buffers = {argument: self._buffer(argument) for argument in schedule.arguments}
+            self._batches[schedule] = Batch([(self._stage.program.bind(k, buffers), k) for k in schedule.kernels])
+        self._batch = self._batches[schedule]
+        self._batch.set_sizes(schedule.launch_sizes(arguments))
 
-        self._buffers = {argument: buffer(argument) for argument in stage.arguments}
-        self._checks = [argument for argument in stage.arguments if isinstance(argument, IndexCheck)]
-        self._batch = Batch([(stage.program.bind(kernel, self._buffers), kernel) for kernel in stage.kernels])
+    def _make_room(self, needed: Mapping[Place, int]) -> None:
+        lacking = [p for p, size in needed.items() if p not in self.tensors or self.tensors[p].buffer.size < size]
+        if lacking:
+            self._memory.require_room([*self._stage.constant_sizes, *needed.values()])
+            self._batches.clear()
+        for place in lacking:
+            size = needed[place]
+            if self.tensors.pop(place, None):
+                size = min(int(size * _HEADROOM), self._memory.device.max_mem_alloc_size)
+            self.tensors[place] = Tensor(self._memory.reserve(size))
+
+    def _buffer(self, argument: Argument) -> cl.Buffer:
+        if isinstance(argument, Packed):
+            return self._stage.constants[argument].buffer
+        if isinstance(argument, IndexCheck):
+            return self._checks[argument].buffer
+        place = self._schedule.slots.get(argument, argument) if isinstance(argument, Value) else argument
+        return self.tensors[place].buffer
 
     def __call__(self) -> None:
         self._batch.enqueue(self._memory.queue)
         self._raise_faults()
 
     def profile(self) -> list[tuple[Sequence[str], float]]:
-        times = time_each(self._batch.kernels, self._memory)
+        times = time_each(self._batch, self._memory)
         self._raise_faults()
-        return [(launch.nodes, seconds) for launch, seconds in zip(self._stage.launches, times, strict=True)]
+        return [(launch.nodes, seconds) for launch, seconds in zip(self._schedule.launches, times, strict=True)]
 
     def _raise_faults(self) -> None:
         faults = []
-        for check in self._checks:
-            report, tensor = check.blank(), Tensor(self._buffers[check])
+        for check, tensor in self._checks.items():
+            report = check.blank()
             self._memory.download(tensor, report)
             if report[0]:
                 self._memory.upload(check.blank(), tensor)
                 faults.append(f"node {check.node}: index {report[1]} is outside a dimension of {report[2]}")
         if faults:
             raise IndexOutOfRange(faults[0])
+
+
+class HostStep:
+    """The step of a plan whose sizes are free: it runs from host arrays to host arrays."""
+
+    def __init__(self, stage: DeviceStage, arrays: Buffers) -> None:
+        self._stage, self._arrays, self._step = stage, arrays, DeviceStep(stage, {})
+
+    def resize(self, arguments: Sequence[int]) -> None:
+        self._step.set_sizes(arguments)
+
+    def run_on(self, arrays: tuple[Array, ...]) -> None:
+        self._between_transfers(arrays, self._step)
+
+    def __call__(self) -> None:
+        self.run_on(self._own_arrays())
+
+    def profile(self) -> list[tuple[Sequence[str], float]]:
+        return self._between_transfers(self._own_arrays(), self._step.profile)
+
+    def _own_arrays(self) -> tuple[Array, ...]:
+        return tuple(self._arrays[value] for value in (*self._stage.inputs, *self._stage.outputs))
+
+    def _between_transfers(self, arrays: Sequence[Array], run: Callable[[], T]) -> T:
+        stage, tensors = self._stage, self._step.tensors
+        for value, array in zip(stage.inputs, arrays, strict=False):
+            stage.memory.upload(array, tensors[value])
+        result = run()
+        for value, array in zip(stage.outputs, arrays[len(stage.inputs) :], strict=True):
+            stage.memory.download(tensors[value], array)
+        return result

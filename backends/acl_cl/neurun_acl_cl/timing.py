@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyopencl as cl
 from neurun_acl_cl.codegen.code import Kernel
 from neurun_acl_cl.devices import context_of, is_gpu, traits_of
 from neurun_acl_cl.driver import calling, never_released
+from neurun_acl_cl.enqueueing import Batch
 from neurun_acl_cl.memory import DeviceMemory
 from neurun_acl_cl.programs import Program
 
@@ -26,22 +26,19 @@ _DELAY = Kernel(
 @cache
 def _instruments(device: cl.Device) -> tuple[cl.CommandQueue, Program]:
     queue = cl.CommandQueue(context_of(device), properties=cl.command_queue_properties.PROFILING_ENABLE)
-    return never_released(queue), Program(device, traits_of(device, float16=False), [_DELAY])
+    return never_released(queue), Program(device, traits_of(device), [_DELAY])
 
 
-def time_each(kernels: Sequence[tuple[cl.Kernel, Kernel]], memory: DeviceMemory) -> list[float]:
+def time_each(batch: Batch, memory: DeviceMemory) -> list[float]:
     """Runs the kernels once, after the work so far, and gives the seconds of each."""
     with calling("time its kernels"):
         queue, program = _instruments(memory.device)
         memory.queue.finish()
         if is_gpu(memory.device):
             # Unless it is held up, a GPU waits for the host, and a short kernel's time is mostly that wait.
-            delay, count = program.bind(_DELAY, {}), memory.filled(np.array([len(kernels)], np.int32))
+            delay, count = program.bind(_DELAY, {}), memory.filled(np.array([len(batch)], np.int32))
             delay.set_arg(0, count)
             cl.enqueue_nd_range_kernel(queue, delay, (1,), (1,))
-        events = [
-            cl.enqueue_nd_range_kernel(queue, bound, (kernel.groups * kernel.group_size,), (kernel.group_size,))
-            for bound, kernel in kernels
-        ]
+        events = batch.enqueue_with_events(queue)
         queue.finish()
         return [(event.profile.end - event.profile.start) * 1e-9 for event in events]

@@ -11,9 +11,11 @@ import numpy as np
 import pyopencl as cl
 
 from neurun.plugin import DiskCache, Value
+from neurun_acl_cl.build_helper import identity
 from neurun_acl_cl.codegen.code import Argument, IndexCheck, Kernel
+from neurun_acl_cl.codegen.constants import Packed
 from neurun_acl_cl.codegen.traits import Traits
-from neurun_acl_cl.devices import identity
+from neurun_acl_cl.enqueueing import Batch
 from neurun_acl_cl.memory import DeviceMemory
 from neurun_acl_cl.programs import Program
 from neurun_acl_cl.scheduling import Option
@@ -48,8 +50,9 @@ class Tuner:
         buffers = {argument: self._buffer(argument) for argument in arguments}
 
         def seconds(kernel: Kernel) -> float:
-            bound = program.bind(kernel, buffers)
-            return min(time_each([(bound, kernel)] * _REPEATS, self._memory))
+            batch = Batch([(program.bind(kernel, buffers), kernel)] * _REPEATS)
+            batch.set_sizes([[kernel.groups]] * _REPEATS)
+            return min(time_each(batch, self._memory))
 
         return [seconds(kernel) if program.fits(kernel) else math.inf for kernel in kernels]
 
@@ -58,6 +61,7 @@ class Tuner:
             return self._memory.filled(argument.blank())
         if isinstance(argument, Value):
             return self._memory.filled(np.ones(argument.type.size, argument.dtype))
+        assert isinstance(argument, Packed)
         return self._memory.resident(argument).buffer
 
 

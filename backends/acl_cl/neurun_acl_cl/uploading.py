@@ -26,6 +26,8 @@ class Uploader:
         pinned = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, size)
         self._staging: Array = cl.enqueue_map_buffer(queue, pinned, cl.map_flags.WRITE, 0, (size,), np.dtype("u1"))[0]
         self._transfers: list[cl.Event] = []
+        # In a queue of its own, a large transfer need not wait for the kernels of other runs.
+        self._transfer_queue = cl.CommandQueue(queue.context) if size > _PIECE_BYTES else queue
 
     def start(self, array: Array) -> None:
         """Returns once `array` has been read; the transfer goes on while kernels are queued behind it."""
@@ -34,11 +36,14 @@ class Uploader:
         data, starts = array.reshape(-1).view(np.uint8), range(0, array.nbytes, _PIECE_BYTES)
 
         def stage(start: int) -> Array:
-            piece: Array = self._staging[start : start + _PIECE_BYTES]
+            piece: Array = self._staging[start : min(start + _PIECE_BYTES, array.nbytes)]
             piece[:] = data[start : start + _PIECE_BYTES]
             return piece
 
         for start, piece in zip(starts, (_copiers().map if len(starts) > 1 else map)(stage, starts), strict=True):
             self._transfers.append(
-                cl.enqueue_copy(self._queue, self._destination, piece, dst_offset=start, is_blocking=False)
+                cl.enqueue_copy(self._transfer_queue, self._destination, piece, dst_offset=start, is_blocking=False)
             )
+        if self._transfer_queue is not self._queue:
+            self._transfer_queue.flush()
+            cl.enqueue_barrier(self._queue, wait_for=self._transfers[-1:])

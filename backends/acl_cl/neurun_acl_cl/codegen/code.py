@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
@@ -14,9 +14,17 @@ from numpy.typing import DTypeLike
 
 from neurun import constant
 from neurun.formulas.expression import Formula, Term
-from neurun.plugin import Array, DType, TensorType, Value
+from neurun.plugin import Array, DType, TensorType, Value, sizes
 from neurun_acl_cl.codegen.constants import Packed, as_packed, bundle
 from neurun_acl_cl.codegen.dialect import c_type, lanes_of, literal, spell, vector_of, vector_type
+from neurun_acl_cl.codegen.free_sizes import (
+    SIZES_PER_ARGUMENT,
+    SizeArgument,
+    SizedTable,
+    collecting,
+    common_factor,
+    spelled,
+)
 from neurun_acl_cl.codegen.index import ALWAYS, NEVER, Index, ceil_div
 from neurun_acl_cl.codegen.traits import Traits
 
@@ -42,7 +50,7 @@ class IndexCheck:
         return np.zeros(3, self.dtype)
 
 
-Argument = Value | Packed | IndexCheck
+Argument = Value | Packed | SizedTable | IndexCheck
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +60,29 @@ class Kernel:
     arguments: tuple[Argument, ...]
     """None is a constant Value: each has become a Packed."""
     groups: int
+    """It may be a free size."""
     group_size: int
+    sizes: tuple[SizeArgument, ...] = ()
+    """They follow the `arguments`, in vectors."""
+    narrowed: frozenset[Value] = frozenset()
+    """The float32 arguments whose buffers hold float16."""
 
 
 class Code:
-    """`views` maps a value to the one whose buffer holds its bytes. `inlined` values are computed where read."""
+    """`views` maps a value to the one whose buffer holds its bytes. `inlined` values are computed where read.
 
-    def __init__(self, traits: Traits, views: Mapping[Value, Value], inlined: Mapping[Value, Compute]) -> None:
-        self.traits, self._views, self._inlined = traits, dict(views), inlined
+    The buffers of `narrowed` values hold float16, which reading and writing convert from and to float32.
+    """
+
+    def __init__(
+        self,
+        traits: Traits,
+        views: Mapping[Value, Value],
+        inlined: Mapping[Value, Compute],
+        narrowed: Collection[Value],
+    ) -> None:
+        self.traits, self._views, self._inlined, self._narrowed = traits, dict(views), inlined, narrowed
+        self._sizes: dict[SizeArgument, str] = {}
         self._lines: list[str] = []
         self._declarations = ["  const int group = get_group_id(0), item = get_local_id(0);"]
         self._arguments: dict[Argument, str] = {}
@@ -80,13 +103,14 @@ class Code:
         size = min(GROUP_SIZE, self.traits.group_limit)
         group, item = self.launch(ceil_div(count, size), size)
         self.line(f"const int task = {group * size + item};")
-        if count % size:
-            self._open_blocks.enter_context(self.when(f"task < {count}"))
+        if common_factor(count) % size:
+            self._open_blocks.enter_context(self.when(f"task < {spelled(count)}"))
         return Index.of("task", 0, count - 1)
 
-    def kernel(self) -> Kernel:
-        """Each argument makes a launch slower, so the small constants share one."""
-        self._open_blocks.close()
+    def kernel(self, write: Callable[[Code], None]) -> Kernel:
+        with collecting(self._sizes), self._open_blocks:
+            write(self)
+        # Each argument makes a launch slower, so the small constants share one.
         named = {_as_argument(source): name for source, name in self._arguments.items()}
         small = [a for a in named if isinstance(a, Packed) and a.nbytes <= _SMALL_CONSTANT_BYTES]
         if len(small) > 1:
@@ -95,12 +119,15 @@ class Code:
             for part, offset in zip(small, offsets, strict=True):
                 pointer = f"global const {c_type(part.dtype)}*"
                 self._declarations.append(f"  {pointer} {named.pop(part)} = ({pointer})(constants + {offset});")
-        parameters = (
+        parameters = [
             f"global {'' if argument in self._written else 'const '}{c_type(argument.dtype)}* restrict {name}"
             for argument, name in named.items()
-        )
+        ]
+        vectors = range(ceil_div(len(self._sizes), SIZES_PER_ARGUMENT))
+        parameters += [f"int{SIZES_PER_ARGUMENT} sizes{vector}" for vector in vectors]
         source = "\n".join([f"({', '.join(parameters)}) {{", *self._declarations, *self._lines, "}\n"])
-        return Kernel(source, tuple(named), self._groups, self._group_size)
+        narrowed = frozenset(a for a in named if isinstance(a, Value) and a in self._narrowed)
+        return Kernel(source, tuple(named), self._groups, self._group_size, tuple(self._sizes), narrowed)
 
     def line(self, text: str) -> None:
         self._lines.append("  " * self._depth + text)
@@ -144,13 +171,24 @@ class Code:
     def loop(self, count: int, unroll: int | None = None) -> Iterator[Index]:
         """By default it is unrolled fully, so that arrays indexed by it can live in registers."""
         counter = self.name("i")
-        if count > 1:
-            self.line("#pragma unroll" if unroll is None or unroll >= count else f"#pragma unroll {unroll}")
-        with self.block(f"for (int {counter} = 0; {counter} < {count}; {counter}++)" if count > 1 else ""):
+        if count != 1:
+            fully = sizes.is_fixed(count) and (unroll is None or unroll >= count)
+            self.line("#pragma unroll" if fully else f"#pragma unroll {unroll or 1}")
+        with self.block(f"for (int {counter} = 0; {counter} < {spelled(count)}; {counter}++)" if count != 1 else ""):
             yield Index.of(counter, 0, count - 1)
 
     def stored(self, source: Argument) -> bool:
         return source not in self._inlined
+
+    def holds_halves(self, value: Value) -> bool:
+        return self.stored(value) and (value.dtype == "float16" or self._is_narrowed(value))
+
+    def _is_narrowed(self, source: Argument) -> bool:
+        return (
+            isinstance(source, Value)
+            and source.dtype == "float32"
+            and self._views.get(source, source) in self._narrowed
+        )
 
     def reinterpret(self, value: Value, dtype: DType) -> Value:
         """A stored value's bytes as other elements."""
@@ -170,13 +208,29 @@ class Code:
     def table(self, array: Array) -> Value:
         return self._tables.setdefault((array.dtype, array.tobytes()), constant(array.ravel()))
 
+    def sized_table(
+        self, recipe: Hashable, dtype: DTypeLike, given: Sequence[int], make: Callable[..., Array]
+    ) -> Argument:
+        """The table `make(*given)`, where some of those may be free sizes. One `recipe` stands for one `make`."""
+        if sizes.is_fixed(*given):
+            return self.table(np.asarray(make(*given), dtype))
+        key = recipe, tuple(n.terms if isinstance(n, sizes.Size) else n for n in given)
+        return SizedTable(key, np.dtype(dtype), tuple(given), make)
+
     def read(self, source: Argument, index: Index, width: int = 1) -> Lanes:
         """`width` elements from a flat index on, in as few accesses as their alignment allows."""
         run = math.gcd(width, index.alignment, 16)
         if isinstance(source, Value) and source in self._inlined:
-            run = math.gcd(run, row_length(source), 4)
+            run = common_factor(run, row_length(source), 4)
             compute, index = self._inlined[source], self._shortened(index)
             return [lane for start in range(0, width, run) for lane in compute(self, index + start, run)]
+        if self._is_narrowed(source):
+            assert isinstance(source, Value)
+            if run == 1:
+                halves = self.read(self.reinterpret(source, np.dtype("float16")), index, width)
+                return [self.let("float", f"from_half({half})") for half in halves]
+            words = self.read(self.reinterpret(source, np.dtype("uint32")), index // 2, width // 2)
+            return [lane for word in words for lane in lanes_of(self.let("float2", f"from_halves({word})"), 2)]
         scalar = c_type(source.dtype)
         vector, unit = vector_type(scalar, run), _access_type(source.dtype, run)
         loads = (f"{self.pointer(source, unit)}[{(index + start) // run}]" for start in range(0, width, run))
@@ -192,12 +246,14 @@ class Code:
                 self.assign(lanes, self.read(source, index, width))
         return lanes
 
-    def read_index(self, table: Array, position: Index) -> Index:
-        (entry,) = self.read(self.table(table.astype(np.int32)), position)
-        return Index.of(entry, int(table.min()), int(table.max()))
-
     def write(self, value: Value, index: Index, lanes: Lanes) -> None:
         run = math.gcd(len(lanes), index.alignment, 16)
+        if self._is_narrowed(value):
+            if run == 1:
+                self.write(self.reinterpret(value, np.dtype("float16")), index, [f"float_to_half({x})" for x in lanes])
+            else:
+                self.write(self.reinterpret(value, np.dtype("uint32")), index // 2, in_halves(lanes))
+            return
         scalar, unit = c_type(value.dtype), _access_type(value.dtype, run)
         for start in range(0, len(lanes), run):
             target = f"{self.pointer(value, unit, writing=True)}[{(index + start) // run}]"
@@ -225,11 +281,17 @@ class Code:
         if len(str(index)) <= _LONGEST_INDEX:
             return index
         unit = index.alignment
-        return Index.of(self.let("int", str(index // unit)), index.low // unit, index.high // unit) * unit
+        reduced = index // unit
+        return Index.of(self.let("int", str(reduced)), reduced.low, reduced.high) * unit
 
 
 def _as_argument(source: Argument) -> Argument:
     return as_packed(source) if isinstance(source, Value) and source.data is not None else source
+
+
+def in_halves(lanes: Lanes) -> Lanes:
+    """Floats rounded to float16, two to a word."""
+    return [f"to_halves({a}, {b})" for a, b in zip(lanes[::2], lanes[1::2], strict=True)]
 
 
 def row_length(value: Value) -> int:

@@ -22,6 +22,8 @@ _COMMON = """\
 #pragma OPENCL FP_CONTRACT OFF
 #define quotient(a, b) ((int)((uint)(a) / (uint)(b)))
 #define modulo(a, b) ((int)((uint)(a) % (uint)(b)))
+int free_quotient(uint a, uint multiplier, int shift) { return mul_hi(a << 1, multiplier) >> shift; }
+int free_modulo(uint a, uint b, uint multiplier, int shift) { return a - b * free_quotient(a, multiplier, shift); }
 float from_half(ushort bits) { return vload_half(0, (const half*)&bits); }
 #define TO_HALF(T) ushort T##_to_half(T x) { ushort bits; vstore_half_rte(x, 0, (half*)&bits); return bits; }
 TO_HALF(float)
@@ -35,6 +37,23 @@ _FLOAT64 = """\
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 TO_HALF(double)
 EXACT(double)
+"""
+
+_PORTABLE_HALVES = """\
+float2 from_halves(uint word) { return (float2)(from_half(word & 0xffff), from_half(word >> 16)); }
+uint to_halves(float low, float high) { return float_to_half(low) | (uint)float_to_half(high) << 16; }
+"""
+
+_PTX_HALVES = """\
+float2 from_halves(uint word) {
+    float low, high;
+    asm("{ .reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+        : "=f"(low), "=f"(high) : "r"(word));
+    return (float2)(low, high); }
+uint to_halves(float low, float high) {
+    uint word;
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+    return word; }
 """
 
 _PORTABLE = """\
@@ -54,14 +73,16 @@ uint uchar_dot(uint x, uint w, uint s) { asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+
 #if PTX >= 80
 float float_min(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 float float_max(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
-#define MMA(T, BYTES) uint4 T##_mma(uint4 a, uint2 b, uint4 c) { \\
-    uint a0 = a.x, a1 = a.y, a2 = a.z, a3 = a.w, b0 = b.x, b1 = b.y, c0 = c.x, c1 = c.y, c2 = c.z, c3 = c.w; \\
-    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32." BYTES ".s8.s32 " \\
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \\
-        : "+r"(c0), "+r"(c1), "+r"(c2), "+r"(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1)); \\
-    return (uint4)(c0, c1, c2, c3); }
-MMA(char, "s8")
-MMA(uchar, "u8")
+#define MMA(NAME, T, R, FORM) T##4 NAME##_mma(uint4 a, uint2 b, T##4 c) { \\
+    uint a0 = a.x, a1 = a.y, a2 = a.z, a3 = a.w, b0 = b.x, b1 = b.y; \\
+    T c0 = c.x, c1 = c.y, c2 = c.z, c3 = c.w; \\
+    asm volatile("mma.sync.aligned." FORM " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \\
+        : R(c0), R(c1), R(c2), R(c3) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1)); \\
+    return (T##4)(c0, c1, c2, c3); }
+MMA(char, uint, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
+MMA(uchar, uint, "+r", "m16n8k32.row.col.s32.u8.s8.s32")
+MMA(half, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
+MMA(tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
 #else
 float float_min(float a, float b) { return a < b || a != a ? a : b; }
 float float_max(float a, float b) { return a > b || a != a ? a : b; }
@@ -74,8 +95,7 @@ def prelude(traits: Traits) -> str:
     parts = [_COMMON, f"#define PTX {traits.ptx}\n{_PTX}" if traits.ptx else _PORTABLE]
     if traits.float64:
         parts.append(_FLOAT64)
-    if traits.float16:
-        parts.append("#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n")
+    parts.append(_PTX_HALVES if traits.tensor_cores else _PORTABLE_HALVES)
     return "".join(parts)
 
 

@@ -13,6 +13,10 @@ class Traits:
     gpu: bool = True
     float64: bool = False
     float16: bool = False
-    """Whether sums of float products are computed in float16."""
+    """Whether the factors of float products, and the tensors around them, are held in float16."""
     ptx: int = 0
     """An NVIDIA device's compute capability, such as 90; code may then hold inline PTX."""
+
+    @property
+    def tensor_cores(self) -> bool:
+        return self.ptx >= 80

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from neurun import ops
-from neurun.plugin import Node
+from neurun.plugin import Node, sizes
 from neurun_acl_cl.codegen.code import Code, Lanes
 from neurun_acl_cl.codegen.constants import Packed
+from neurun_acl_cl.codegen.free_sizes import common_factor
 from neurun_acl_cl.codegen.index import Index, ceil_div, ravel, within
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.head import Candidate, Head, Target, heads, streaming_cycles, window_position
@@ -18,8 +19,11 @@ from neurun_acl_cl.kernels.sums import Sums
 
 Patch = tuple[int, int]
 
-_PATCHES = ((1, 1), (1, 2), (2, 1), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
+_PATCHES: tuple[Patch, ...] = ((1, 1), (1, 2), (2, 1), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
 _MOST_UNROLLED_TAPS = 25
+# A larger window is taken a row at a time, so only pixels side by side share reads.
+_ROW_PATCHES = ((1, 1), (1, 2), (1, 4), (1, 7), (1, 8))
+_MOST_UNROLLED_COLUMNS = 13
 
 
 class _Depthwise:
@@ -29,7 +33,7 @@ class _Depthwise:
         self._window = self._w.shape[1:3]
         self.taps = math.prod(self._window)
         self._multiplier = self._y.shape[3] // self._x.shape[3]
-        self._width = math.gcd(self._y.shape[3], 4)
+        self._width = common_factor(self._y.shape[3], 4)
         self._packed: Packed | None = None
         if self._w.data is not None:
             sums, recipe = self._sums, ("depthwise", self._w.element, self._sums.dtype)
@@ -40,8 +44,13 @@ class _Depthwise:
         return self._sums.finish(code, self._accumulate(code, at, (1, 1), width)[0, 0], at[3])
 
     def candidates(self, target: Target) -> list[Candidate]:
-        _, height, width, _ = self._y.shape
-        patches = _PATCHES if self.taps <= _MOST_UNROLLED_TAPS and target.traits.gpu else _PATCHES[:1]
+        _, height, width, _ = map(sizes.estimate, self._y.shape)
+        if not target.traits.gpu:
+            patches = _PATCHES[:1]
+        elif self.taps <= _MOST_UNROLLED_TAPS:
+            patches = _PATCHES
+        else:
+            patches = _ROW_PATCHES if self._window[1] <= _MOST_UNROLLED_COLUMNS else _PATCHES[:1]
         return [
             Candidate(self._cycles(target, patch), partial(self._write, target, patch))
             for patch in patches
@@ -75,7 +84,7 @@ class _Depthwise:
         image, row, column, channel = corner
         totals = {(i, j): code.variables(self._sums.dtype, 0, width) for i in range(patch[0]) for j in range(patch[1])}
         pixels: dict[tuple[Index, Index], Lanes] = {}
-        for tap in self._each_tap(code):
+        for tap in self._each_tap(code, patch):
             weights = self._read_weights(code, ravel(tap, self._window), channel, width)
             for (i, j), total in totals.items():
                 at = window_position(self._op, (row + i, column + j), tap)
@@ -84,12 +93,17 @@ class _Depthwise:
                 code.assign(total, list(map(self._sums.multiply_add, pixels[at], weights, total)))
         return totals
 
-    def _each_tap(self, code: Code) -> Iterator[tuple[Index, Index]]:
+    def _each_tap(self, code: Code, patch: Patch) -> Iterator[tuple[Index, Index]]:
         rows, columns = self._window
         if self.taps <= _MOST_UNROLLED_TAPS:
             yield from itertools.product(map(Index, range(rows)), map(Index, range(columns)))
+        elif columns <= _MOST_UNROLLED_COLUMNS:
+            # Narrow patches serve small layers, which would otherwise wait for one row's reads after another's.
+            unrolled = columns == 1 or (code.traits.gpu and columns * patch[1] <= _MOST_UNROLLED_COLUMNS + 1)
+            with code.loop(rows, 8 if unrolled else 1) as row:
+                yield from ((row, Index(column)) for column in range(columns))
         else:
-            with code.loop(rows, 1 if columns > 1 else 8) as row, code.loop(columns, 8) as column:
+            with code.loop(rows, 1) as row, code.loop(columns, 8) as column:
                 yield row, column
 
     def _read_weights(self, code: Code, tap: Index, channel: Index, width: int) -> Lanes:

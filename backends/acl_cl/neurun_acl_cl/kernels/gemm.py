@@ -6,8 +6,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from neurun.plugin import sizes
 from neurun_acl_cl.codegen.code import Code, Lanes
 from neurun_acl_cl.codegen.dialect import lanes_of, vector_type
+from neurun_acl_cl.codegen.free_sizes import common_factor
 from neurun_acl_cl.codegen.index import Index, all_of, ceil_div
 from neurun_acl_cl.kernels.head import Target
 from neurun_acl_cl.kernels.matrices import Words
@@ -44,9 +46,9 @@ class Gemm:
         self.left: Index = tile_column * t.width
         self.slice, self.rows, self.columns = self._share()
         self.steps = ceil_div(words.chunks, t.depth)
-        self.totals = [[code.let(self.vector, "0") for _ in self.columns] for _ in self.rows]
+        self.totals = [[code.let(f"{words.sum_type}4", "0") for _ in self.columns] for _ in self.rows]
         self.row_totals = [code.let(words.type, "0") for _ in self.rows]
-        size = t.local_vectors(self.steps)
+        size = t.local_vectors(self.steps if sizes.is_fixed(self.steps) else 2)
         self.scratch = code.local_array(self.vector, size) if size else ""
 
     def write(self) -> None:
@@ -134,18 +136,19 @@ class Gemm:
                 with code.when(position.inside(panel.height * panel.width)):
                     code.assign([place(panel, step, *divmod(position, panel.width))], [register])
             code.barrier()
-            if self.steps > 1:
+            if self.steps != 1:
                 with code.when((step + 1).inside(self.steps)):
                     fetch(Index.of(str(step), 0, self.steps - 2) + 1)
             self._multiply(step, staged(panels[0]), staged(panels[1]) if t.staged == 2 else self._read_weights)
 
     def _add_slices(self) -> None:
         """The slices' partial sums meet in local memory, and all work-items share in finishing them."""
-        code, t, word = self.code, self.tiling, self.words.type
+        code, t, word = self.code, self.tiling, self.words.sum_type
         if t.staged:
             code.barrier()
         for row, totals in zip(self.rows, self.totals, strict=True):
-            places = [f"{self.scratch}[{self.slice * t.slice_pitch + row * t.width + c}]" for c in self.columns]
+            start = self.slice * t.slice_pitch + row * t.width
+            places = [f"((local {word}4*){self.scratch})[{start + column}]" for column in self.columns]
             code.assign(places, totals)
         code.barrier()
         width = 4 if 2 * t.height * t.width > t.items else 1
@@ -163,7 +166,7 @@ class Gemm:
 
     def _store(self, row: Index, column: Index, totals: Lanes) -> None:
         code, m = self.code, self.matrices
-        row, width = self.top + row, math.gcd(len(totals), m.columns)
+        row, width = self.top + row, common_factor(len(totals), m.columns)
         start, exists = m.destination(self.batch, row)
         for lane in range(0, len(totals), width):
             at = self.left * 4 + column + lane

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from neurun import ops
-from neurun.plugin import StageGenerator, Value
+from neurun.plugin import StageGenerator, Value, sizes
 from neurun_acl_cl.codegen.code import Code, Compute, Lanes, row_length
+from neurun_acl_cl.codegen.free_sizes import common_factor
 from neurun_acl_cl.codegen.index import Index
 from neurun_acl_cl.codegen.traits import Traits
 
@@ -33,7 +34,7 @@ class Target:
     store: Callable[[Code, Index, Lanes], None]
     """Takes the head's results through the group's tail, and stores them."""
     traffic: int
-    """The bytes that the kernel must read and write."""
+    """The bytes that the kernel must read and write, at typical sizes."""
     fed_reads: int
     """If the head's `fed` input is computed inside the kernel, the reads that each of its elements takes."""
 
@@ -55,6 +56,10 @@ class Head:
     """What `compute` reads for each element."""
     streamed: tuple[Value, ...] = ()
     """Inputs whose elements are each read at most once, so that computing them on the spot costs nothing."""
+    addressed: tuple[Value, ...] = ()
+    """Inputs that are read many times, so that only a movement of whole rows is worth doing on the spot."""
+    moves_rows: bool = False
+    """Whether it is such a movement."""
     fed: Value | None = None
     """An input that is read a few times. Whether to compute it on the spot is weighed."""
     before: tuple[tuple[Value, Head], ...] = ()
@@ -63,7 +68,7 @@ class Head:
 
 def mapped(compute: Compute, target: Target, reads: int = 1) -> Candidate:
     """A kernel in which each work-item computes one vector."""
-    width = math.gcd(row_length(target.output), 4)
+    width = common_factor(row_length(target.output), 4)
     items = target.output.type.size // width
 
     def write(code: Code) -> None:
@@ -75,7 +80,11 @@ def mapped(compute: Compute, target: Target, reads: int = 1) -> Candidate:
 
 def streaming_cycles(target: Target, items: int, reads: int, products: int = 0) -> float:
     """The time of a kernel whose work-items share nothing. `reads` and `products` are for each."""
-    busy = items * (reads * _CYCLES_BUSY_PER_READ + products * _CYCLES_BUSY_PER_PRODUCT) / target.traits.units
+    busy = (
+        sizes.estimate(items)
+        * (reads * _CYCLES_BUSY_PER_READ + products * _CYCLES_BUSY_PER_PRODUCT)
+        / target.traits.units
+    )
     moving = target.traffic / target.traits.units / _BYTES_PER_CYCLE
     return LAUNCH_CYCLES + math.hypot(busy, moving, reads * _CYCLES_WAITED_PER_READ)
 

@@ -8,6 +8,7 @@ from neurun import ops
 from neurun.plugin import Node, Value
 from neurun_acl_cl.codegen.code import Code, Compute, IndexCheck, Lanes
 from neurun_acl_cl.codegen.dialect import c_type
+from neurun_acl_cl.codegen.free_sizes import spelled
 from neurun_acl_cl.codegen.index import Index, ravel
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.head import Head, heads, mapped
@@ -16,12 +17,12 @@ from neurun_acl_cl.kernels.movement import in_runs
 
 def _checked(code: Code, check: IndexCheck, indices: Value, index: str, extent: int, wrap: bool) -> Index:
     given = code.let(c_type(indices.dtype), index)
-    with code.when(f"{given} < {-extent if wrap else 0} || {given} >= {extent}"):
+    with code.when(f"{given} < {spelled(-extent if wrap else 0)} || {given} >= {spelled(extent)}"):
         with code.when(f"!atomic_xchg({code.pointer(check, 'int', writing=True)}, 1)"):
             report = code.pointer(check, "long", writing=True)
-            code.assign([f"{report}[1]", f"{report}[2]"], [given, str(extent)])
+            code.assign([f"{report}[1]", f"{report}[2]"], [given, spelled(extent)])
         code.assign([given], ["0"])
-    return Index.of(code.let("int", f"{given} < 0 ? {given} + {extent} : {given}"), 0, extent - 1)
+    return Index.of(code.let("int", f"{given} < 0 ? {given} + {spelled(extent)} : {given}"), 0, extent - 1)
 
 
 def _own_kernel(compute: Compute, inner: int) -> Head:

@@ -1,20 +1,20 @@
 """A batch of matrix products, and the arithmetic that its kernel works in.
 
-The kernel knows only words: a factor, or four 8-bit factors. Four words along the depth make a chunk.
+The kernel knows only words: a factor, two float16 factors or four 8-bit ones. Four words along the depth make a chunk.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
 from neurun.plugin import Array, DType
-from neurun_acl_cl.codegen.code import Code, Lanes
+from neurun_acl_cl.codegen.code import Code, Lanes, in_halves
 from neurun_acl_cl.codegen.constants import Packed
 from neurun_acl_cl.codegen.dialect import c_type, lanes_of, vector_of
+from neurun_acl_cl.codegen.free_sizes import common_factor
 from neurun_acl_cl.codegen.index import Index, all_of, ceil_div
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.sums import Sums
@@ -53,14 +53,18 @@ class Words:
     """One factor to a word."""
 
     factors = 1
+    mma = "tf32"
+    """What tensor cores take its factors as."""
+    tallies = False
+    """Whether `tally` does anything."""
 
-    def __init__(self, matrices: Matrices, sums: Sums, half: bool = False) -> None:
+    def __init__(self, matrices: Matrices, sums: Sums) -> None:
         self.matrices, self.sums = matrices, sums
-        self.dtype: DType = np.dtype("float16") if half else sums.dtype
-        self.type = "half" if half else c_type(sums.dtype)
+        self.dtype: DType = sums.dtype if self.factors == 1 else np.dtype("uint32")
+        self.type, self.sum_type = c_type(self.dtype), c_type(sums.dtype)
         self.chunks = ceil_div(matrices.depth, 4 * self.factors)
         self.vectors = ceil_div(matrices.columns, 4)
-        self.run = math.gcd(matrices.run, 4 * self.factors)
+        self.run = common_factor(matrices.run, 4 * self.factors)
         self._count = matrices.distinct or matrices.batches
         self._packed = None if sums.w.data is None else self._constant(4 * (self.chunks + 1), self._pack)
 
@@ -80,15 +84,23 @@ class Words:
             chunk, rest = divmod(word, 4)
             index = (m.matrix(batch) * height + chunk.clipped(self.chunks + 1) * 4 + rest) * self.vectors + vector
             return code.let(f"{self.type}4", f"{code.pointer(self._packed, self.type + '4')}[{index}]")
-        lanes, step = code.variables(self.sums.dtype, 0, 4), math.gcd(m.columns, 4) if m.depth_major else 1
-        with code.when(word.inside(m.depth)):
+        rows = [self._read_factors(code, batch, word * self.factors + i, vector) for i in range(self.factors)]
+        return code.let(
+            f"{self.type}4", self._as_chunk([lane for column in zip(*rows, strict=True) for lane in column])
+        )
+
+    def _read_factors(self, code: Code, batch: Index, depth: Index, vector: Index) -> Lanes:
+        """Of weights that are not constant, four neighbouring columns."""
+        m = self.matrices
+        lanes, step = code.variables(self.sums.dtype, 0, 4), common_factor(m.columns, 4) if m.depth_major else 1
+        with code.when(depth.inside(m.depth)):
             for start in range(0, 4, step):
                 column = ((vector * 4 + start) // step).clipped(m.columns // step) * step
-                index = word * m.columns + column if m.depth_major else column * m.depth + word
+                index = depth * m.columns + column if m.depth_major else column * m.depth + depth
                 index += m.matrix(batch) * (m.depth * m.columns)
                 weights = self.sums.read_weights(code, index, m.channel(batch) + column, step)
                 code.assign(lanes[start : start + step], weights)
-        return code.let(f"{self.type}4", vector_of(self.type, lanes))
+        return lanes
 
     def accumulate(self, code: Code, total: str, word: str, weights: str) -> None:
         code.assign([total], [self.sums.multiply_add(f"({self.type}4)({word})", weights, total)])
@@ -125,6 +137,32 @@ class Words:
         return self._padded(self.dtype)
 
 
+class HalfWords(Words):
+    """Two float16 factors to a word. Their products and sums are float32."""
+
+    factors = 2
+    mma = "half"
+
+    def accumulate(self, code: Code, total: str, word: str, weights: str) -> None:
+        pair = code.let("float2", f"from_halves({word})")
+        for lane, column in zip(lanes_of(total, 4), lanes_of(weights, 4), strict=True):
+            other = code.let("float2", f"from_halves({column})")
+            code.assign([lane], [f"mad({pair}.y, {other}.y, mad({pair}.x, {other}.x, {lane}))"])
+
+    def _read_run(self, code: Code, exists: str, index: Index) -> Lanes:
+        """Whole words where they are stored so, and else single factors."""
+        x = self.sums.x
+        if self.run > 1 and code.holds_halves(x):
+            return code.read_where(exists, code.reinterpret(x, self.dtype), index // 2, self.run // 2, 0)
+        return super()._read_run(code, exists, index)
+
+    def _as_chunk(self, lanes: Lanes) -> str:
+        return vector_of("uint", lanes if len(lanes) == 4 else in_halves(lanes))
+
+    def _pack(self) -> Array:
+        return _in_words(self._padded(np.dtype("float16")))
+
+
 class ByteWords(Words):
     """Four 8-bit factors to a word, taken as they are stored.
 
@@ -136,7 +174,7 @@ class ByteWords(Words):
 
     def __init__(self, matrices: Matrices, sums: Sums) -> None:
         super().__init__(matrices, sums)
-        self.byte = c_type(sums.x.dtype)
+        self.byte = self.mma = c_type(sums.x.dtype)
         self._signed_zero_points = sums.zero_points - (128 if sums.w.dtype.kind == "u" else 0)
         self.tallies = bool(self._signed_zero_points.any())
         self._offsets = self._constant(1, self._column_zero_points)
@@ -188,12 +226,24 @@ class ByteWords(Words):
         return np.asarray(self._padded(np.dtype("int16")).sum(1, np.int64) * self.sums.x.element.zero_point)
 
     def _pack(self) -> Array:
-        signed = (self._padded(np.dtype("int16")) + self._column_zero_points()[:, None]).astype(np.int8)
-        words = signed.reshape(len(signed), -1, 4, 4 * self.vectors).transpose(0, 1, 3, 2)
-        return np.ascontiguousarray(words).view(np.uint32)
+        return _in_words((self._padded(np.dtype("int16")) + self._column_zero_points()[:, None]).astype(np.int8))
+
+
+def _in_words(factors: Array) -> Array:
+    """From narrow [matrices, depth, columns] to words, each with the factors of one column at neighbouring depths."""
+    matrices, _, columns = factors.shape
+    split = factors.reshape(matrices, -1, 4 // factors.itemsize, columns)
+    return np.stack(list(split.transpose(2, 0, 1, 3)), axis=-1).view(np.uint32)
 
 
 def choose_words(matrices: Matrices, sums: Sums, traits: Traits) -> Words:
-    if traits.gpu and sums.x.quantization and sums.dtype.itemsize == 4 and sums.w.data is not None:
+    weights = sums.w.data
+    if traits.gpu and sums.x.quantization and sums.dtype.itemsize == 4 and weights is not None:
         return ByteWords(matrices, sums)
-    return Words(matrices, sums, half=traits.float16 and sums.dtype == "float32")
+    if traits.float16 and sums.dtype == "float32" and (weights is None or _fit_float16(weights)):
+        return HalfWords(matrices, sums)
+    return Words(matrices, sums)
+
+
+def _fit_float16(weights: Array) -> bool:
+    return max(-float(weights.min()), float(weights.max())) <= float(np.finfo(np.float16).max)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from neurun import ops
-from neurun.plugin import Node, Value
-from neurun_acl_cl.codegen.code import Code, Compute, Lanes
-from neurun_acl_cl.codegen.index import NEVER, Index, ravel, within
+from neurun.plugin import Node, SizeTensor, Value
+from neurun_acl_cl.codegen.code import Code, Compute, Lanes, row_length
+from neurun_acl_cl.codegen.free_sizes import common_factor, spelled
+from neurun_acl_cl.codegen.index import ALWAYS, NEVER, Index, ravel, within
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.head import Head, heads
 
@@ -18,7 +20,7 @@ def in_runs(run: int, compute: Compute) -> Compute:
     """For a `compute` whose vectors must not cross a multiple of `run` along the row."""
 
     def split(code: Code, index: Index, width: int) -> Lanes:
-        step = math.gcd(run, width)
+        step = common_factor(run, width)
         return [lane for start in range(0, width, step) for lane in compute(code, index + start, step)]
 
     return split
@@ -38,15 +40,23 @@ def read_broadcast(code: Code, x: Value, y: Value, index: Index, width: int) -> 
     if x.type.size == y.type.size:
         return code.read(x, index, width)
     position = ravel(index.unravel(y.shape), x.shape)
-    return code.read(x, position, width) if x.shape[-1:] == y.shape[-1:] else code.read(x, position) * width
+    return code.read(x, position) * width if row_length(x) == 1 else code.read(x, position, width)
 
 
 @heads.register
 def view(op: ops.Reshape | ops.Reinterpret, node: Node, traits: Traits) -> Head:
     (x,), (y,) = node.inputs, node.outputs
     if x.dtype == y.dtype:
-        return Head(lambda code, index, width: code.read(x, index, width), streamed=(x,))
+        return Head(lambda code, index, width: code.read(x, index, width), streamed=(x,), moves_rows=True)
     return Head(lambda code, index, width: code.read(code.reinterpret(x, y.dtype), index, width))
+
+
+@heads.register
+def size_tensor(op: SizeTensor, node: Node, traits: Traits) -> Head:
+    def compute(code: Code, index: Index, width: int) -> Lanes:
+        return code.read(code.sized_table("sizes", op.type.dtype, op.sizes, lambda *n: np.array(n)), index, width)
+
+    return Head(compute)
 
 
 @heads.register
@@ -54,7 +64,7 @@ def transpose(op: ops.Transpose, node: Node, traits: Traits) -> Head:
     axes = range(len(op.permutation))
     keeps_rows = op.permutation[-1:] == tuple(axes[-1:])
     compute = _moved(node, lambda at: [at[op.permutation.index(axis)] for axis in axes], keeps_rows)
-    return Head(compute, streamed=node.inputs)
+    return Head(compute, streamed=node.inputs, moves_rows=keeps_rows)
 
 
 @heads.register
@@ -62,7 +72,8 @@ def slice_(op: ops.Slice, node: Node, traits: Traits) -> Head:
     def origin(at: list[Index]) -> list[Index]:
         return [i * step + start for i, start, step in zip(at, op.start, op.step, strict=True)]
 
-    return Head(_moved(node, origin, op.step[-1:] == (1,)), streamed=node.inputs)
+    keeps_rows = op.step[-1:] == (1,)
+    return Head(_moved(node, origin, keeps_rows), streamed=node.inputs, moves_rows=keeps_rows)
 
 
 @heads.register
@@ -85,7 +96,7 @@ def concat(op: ops.Concat, node: Node, traits: Traits) -> Head:
                     code.assign(lanes, code.read(x, ravel(origin, x.shape), width))
         return lanes
 
-    return Head(in_runs(math.gcd(*starts), compute) if op.axis == y.rank - 1 else compute, streamed=node.inputs)
+    return Head(in_runs(common_factor(*starts), compute) if op.axis == y.rank - 1 else compute, streamed=node.inputs)
 
 
 @heads.register
@@ -104,15 +115,15 @@ def pad(op: ops.Pad, node: Node, traits: Traits) -> Head:
         return [_fold(i, extent, op.mode) for i, extent in zip(shifted(at), x.shape, strict=True)]
 
     if op.mode == "constant":
-        return Head(in_runs(math.gcd(*along_row), filled), streamed=node.inputs)
+        return Head(in_runs(common_factor(*along_row), filled), streamed=node.inputs)
     return Head(_moved(node, folded, not any(along_row)))
 
 
 def _fold(i: Index, extent: int, mode: str) -> Index:
-    if i.low >= 0 and i.high < extent:
+    if i.inside(extent) == ALWAYS:
         return i
     if mode == "edge":
-        return Index.of(f"clamp((int)({i}), 0, {extent - 1})", 0, extent - 1)
+        return Index.of(f"clamp((int)({i}), 0, {spelled(extent - 1)})", 0, extent - 1)
     repeat = int(mode == "symmetric")
     before, after = i * -1 - repeat, i * -1 + (2 * extent - 2 + repeat)
-    return Index.of(f"({i} < 0 ? {before} : {i} < {extent} ? {i} : {after})", 0, extent - 1)
+    return Index.of(f"({i} < 0 ? {before} : {i} < {spelled(extent)} ? {i} : {after})", 0, extent - 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -53,7 +54,7 @@ def matmul(op: ops.MatMul, node: Node, traits: Traits) -> Head:
         matrix=partial(matrix_of, b.shape),
         depth_major=True,
     )  # fmt: skip
-    return gemm_head(op, node, matrices)
+    return replace(gemm_head(op, node, matrices), addressed=(a, b))
 
 
 @heads.register

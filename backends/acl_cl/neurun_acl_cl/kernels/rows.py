@@ -13,6 +13,7 @@ from neurun.formulas.expression import Expr, Formula, Primitive, operand
 from neurun.plugin import DType, Node, Value
 from neurun_acl_cl.codegen.code import Code, Lanes
 from neurun_acl_cl.codegen.dialect import c_type
+from neurun_acl_cl.codegen.free_sizes import common_factor
 from neurun_acl_cl.codegen.index import Index
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.head import Head, Target, heads, only
@@ -22,34 +23,37 @@ from neurun_acl_cl.kernels.teams import Team, combining
 class _Row:
     """The row of `x` that a team works on. In the expressions it takes, operand 0 is an element."""
 
-    def __init__(self, code: Code, target: Target, x: Value, axis: int) -> None:
+    def __init__(self, code: Code, target: Target, x: Value, axis: int, widest: int) -> None:
         self.code, self.target, self._x = code, target, x
         self.length, self._inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
-        self.team = Team(code, x.type.size // self.length, self.length, adjacent=self._inner == 1)
+        self.width = common_factor(self.length, widest) if axis == x.rank - 1 else 1
+        self.team = Team(code, x.type.size // self.length, self.length // self.width, adjacent=self._inner == 1)
         outer, inner = divmod(self.team.task, self._inner)
         self._start = outer * (self.length * self._inner) + inner
 
     def read(self, position: Index) -> Lanes:
-        return self.code.read(self._x, self._start + position * self._inner)
+        return self.code.read(self._x, self._start + position * self._inner, self.width)
 
     def fold(self, combine: Primitive, term: Expr, *operands: Lanes) -> Lanes:
         code, formula, merge = self.code, Formula.of(term), combining(combine, term.dtype)
         if combine == "add":
             total = code.variables(term.dtype, 0, 1)
         else:
-            total = [code.let(c_type(term.dtype), code.apply(formula, self.read(Index()), *operands)[0])]
-        with self.team.share() as position:
-            code.assign(total, code.apply(merge, total, code.apply(formula, self.read(position), *operands)))
+            total = [code.let(c_type(term.dtype), code.apply(formula, self.read(Index())[:1], *operands)[0])]
+        with self.team.share() as vector:
+            for lane in code.apply(formula, self.read(vector * self.width), *operands):
+                code.assign(total, code.apply(merge, total, [lane]))
         return self.team.combine(total, merge)
 
     def store(self, result: Expr, operands: Callable[[Index], list[Lanes]]) -> None:
-        with self.team.share(storing=True) as position:
+        with self.team.share(storing=True) as vector:
+            position = vector * self.width
             lanes = self.code.apply(Formula.of(result), self.read(position), *operands(position))
             self.target.store(self.code, self._start + position * self._inner, lanes)
 
 
-def _by_rows(x: Value, axis: int, write: Callable[[_Row], None]) -> Head:
-    return only(lambda code, target: write(_Row(code, target, x, axis)))
+def _by_rows(x: Value, axis: int, write: Callable[[_Row], None], widest: int = 4) -> Head:
+    return only(lambda code, target: write(_Row(code, target, x, axis, widest)))
 
 
 def _number(value: Value, position: int = 0) -> Expr:
@@ -89,7 +93,7 @@ def layer_norm(op: ops.LayerNorm, node: Node, traits: Traits) -> Head:
         squares = row.fold("add", centered * centered, total)
         deviation = (operand(2, number.dtype) / row.length + op.epsilon).apply("sqrt")
         result = numbers.store(centered / deviation * _number(scale, 3) + _number(bias, 4), x.element)
-        row.store(result, lambda i: [total, squares, row.code.read(scale, i), row.code.read(bias, i)])
+        row.store(result, lambda i: [total, squares, *(row.code.read(value, i, row.width) for value in (scale, bias))])
 
     return _by_rows(x, x.rank - 1, write)
 
@@ -118,4 +122,4 @@ def arg_reduce(op: ops.ArgReduce, node: Node, traits: Traits) -> Head:
         with code.when(row.team.leads):
             row.target.store(code, row.team.task, best[1:])
 
-    return _by_rows(x, op.axis, write)
+    return _by_rows(x, op.axis, write, widest=1)

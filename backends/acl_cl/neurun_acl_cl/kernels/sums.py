@@ -7,7 +7,7 @@ import numpy as np
 from neurun import ops
 from neurun.formulas import numbers
 from neurun.formulas.expression import Formula, operand
-from neurun.plugin import Array, Node, Value
+from neurun.plugin import Array, Node, Value, sizes
 from neurun_acl_cl.codegen.code import Code, Lanes
 from neurun_acl_cl.codegen.dialect import c_type
 from neurun_acl_cl.codegen.index import Index
@@ -54,7 +54,9 @@ class Sums:
         held = self._types.products
         total, operands = operand(0, held), [[f"(({c_type(held)}){lane})" for lane in sums]]
         types = self.x.type, self.w.type, self.y.type
-        multipliers = self._op.multipliers(*types)
+        # Free channels share one scale.
+        channels = self.y.type if sizes.is_fixed(self.y.shape[-1]) else self.y.type.with_shape(1)
+        multipliers = self._op.multipliers(self.x.type, self.w.type, channels)
         operands.append(self._per_channel(code, multipliers, channel, len(sums)) if self.y.quantization else ["1"])
         for bias in self._bias:
             total = self._types.add_bias(total, operand(2, bias.dtype))

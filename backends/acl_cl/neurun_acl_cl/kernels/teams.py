@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from neurun.formulas.expression import Formula, Primitive, operand
-from neurun.plugin import DType
+from neurun.plugin import DType, sizes
 from neurun_acl_cl.codegen.code import GROUP_SIZE, Code, Lanes
 from neurun_acl_cl.codegen.dialect import c_type
 from neurun_acl_cl.codegen.index import ALWAYS, Index, all_of, ceil_div
@@ -18,6 +18,7 @@ _FEWEST_TERMS_EACH = 4
 _COALESCED = 32
 _LOCAL_BYTES_EACH = 32
 _UNROLL = 8
+_FREE_MARGIN = 64
 
 Merge = Callable[[Lanes, Lanes], Lanes]
 
@@ -32,10 +33,12 @@ def _group_limit(traits: Traits) -> int:
 
 def _team_size(traits: Traits, tasks: int, terms: int, adjacent: bool) -> int:
     """How many work-items share a task. `adjacent` says that its terms lie side by side in memory."""
-    size = 1
+    # A long sum must be split to stay accurate, and a free length may be far above its estimate.
+    longest = terms if sizes.is_fixed(terms) else _FREE_MARGIN * sizes.estimate(terms)
+    size, tasks, terms = 1, sizes.estimate(tasks), sizes.estimate(terms)
     while 2 * size <= min(_group_limit(traits), terms // _FEWEST_TERMS_EACH):
         idle = tasks * size < traits.units * _ITEMS_PER_UNIT or (adjacent and size < _COALESCED)
-        if not (traits.gpu and idle) and terms <= size * _MOST_TERMS_EACH:
+        if not (traits.gpu and idle) and longest <= size * _MOST_TERMS_EACH:
             break
         size *= 2
     return size
@@ -51,7 +54,7 @@ class Team:
             self.task, self._member = code.launch_items(tasks), Index()
             self._real = self.leads = ALWAYS
             return
-        teams = min(max(min(_group_limit(code.traits), GROUP_SIZE) // size, 1), tasks)
+        teams = min(max(min(_group_limit(code.traits), GROUP_SIZE) // size, 1), sizes.estimate(tasks))
         group, self._item = code.launch(ceil_div(tasks, teams), teams * size)
         team, self._member = divmod(self._item, size) if adjacent else divmod(self._item, teams)[::-1]
         self._spacing = 1 if adjacent else teams

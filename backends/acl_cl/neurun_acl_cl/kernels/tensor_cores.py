@@ -1,4 +1,4 @@
-"""The 8-bit matrix product on NVIDIA's tensor cores.
+"""The matrix product on NVIDIA's tensor cores.
 
 In one `mma`, the 32 work-items of a warp multiply 16 rows by 8 columns over 8 words. Work-item 4 g + t gives two words
 of rows g and g + 8 and of column g, and gets columns 2 t and 2 t + 1 of those rows. Which words and columns those stand
@@ -8,17 +8,17 @@ for is free, so it reads whole vectors: chunk t of its rows, and vector g of the
 from __future__ import annotations
 
 import itertools
+from typing import NamedTuple
 
 from neurun_acl_cl.codegen.code import Lanes
 from neurun_acl_cl.codegen.dialect import lanes_of, vector_of
 from neurun_acl_cl.codegen.index import Index
 from neurun_acl_cl.kernels.gemm import Gemm, Read
-from neurun_acl_cl.kernels.matrices import ONES, ByteWords
+from neurun_acl_cl.kernels.matrices import ONES
 
 
 class TensorGemm(Gemm):
     adjacent = 2
-    words: ByteWords
 
     def _share(self) -> tuple[Index, list[Index], list[Index]]:
         t = self.tiling
@@ -40,11 +40,59 @@ class TensorGemm(Gemm):
     def _multiply_rows(self, i: int, a: Lanes, blocks: list[list[Lanes]]) -> None:
         """Adds to the totals of rows `i` and `i + 1`."""
         for (j, block), lane in itertools.product(enumerate(blocks), range(4)):
-            sums = [lanes_of(total, 4)[lane] for row in self.totals[i : i + 2] for total in row[2 * j : 2 * j + 2]]
-            self._mma(a, [vector[lane] for vector in block], sums)
+            self._mma(a, [vector[lane] for vector in block], self._sums(i, j, lane))
         if self.words.tallies:
             self._mma(a, [ONES] * 2, [total for total in self.row_totals[i : i + 2] for _ in range(2)])
 
+    def _sums(self, i: int, block: int, lane: int) -> Lanes:
+        """The four totals that one `mma` adds to."""
+        return [lanes_of(total, 4)[lane] for row in self.totals[i : i + 2] for total in row[2 * block : 2 * block + 2]]
+
     def _mma(self, a: Lanes, b: Lanes, sums: Lanes) -> None:
-        operands = ", ".join(vector_of("uint", lanes) for lanes in (a, b, sums))
-        self.code.assign(sums, lanes_of(self.code.let("uint4", f"{self.words.byte}_mma({operands})"), 4))
+        total = self.words.sum_type
+        operands = ", ".join([vector_of("uint", a), vector_of("uint", b), vector_of(total, sums)])
+        self.code.assign(sums, lanes_of(self.code.let(f"{total}4", f"{self.words.mma}_mma({operands})"), 4))
+
+
+class _Parts(NamedTuple):
+    """The bits of some floats, and of the two parts that each is the sum of."""
+
+    whole: Lanes
+    high: Lanes
+    low: Lanes
+
+
+class SplitGemm(TensorGemm):
+    """Float32 products, although a tensor core reads only the leading 11 bits of a factor.
+
+    Each factor is split into those bits and the rest. Of the four products of the parts, the least is left out, which
+    leaves an error below 2^-19 of the product. An infinity or a NaN has no parts, and is in one product only.
+    """
+
+    def _multiply(self, step: Index, inputs: Read, weights: Read) -> None:
+        code = self.code
+        with code.loop(self.tiling.unroll) as turn:
+            chunk = (turn * self.tiling.slices + self.slice) * 4 + self._chunk
+            columns = []
+            for column in self._columns_read:
+                vectors = [lanes_of(weights(step, chunk * 4 + word, column), 4) for word in range(4)]
+                columns += [self._split([vector[lane] for vector in vectors]) for lane in range(4)]
+            for i in range(0, len(self.rows), 2):
+                pair = [lanes_of(inputs(step, row, chunk), 4) for row in self.rows[i : i + 2]]
+                a = self._split([row[word] for word in range(4) for row in pair])
+                for position, b in enumerate(columns):
+                    self._add_product(a, b, self._sums(i, *divmod(position, 4)))
+
+    def _split(self, lanes: Lanes) -> _Parts:
+        finite = [self.code.let("float", f"fabs({x}) < INFINITY ? {x} : 0.0f") for x in lanes]
+        high = [self.code.let("uint", f"as_uint({x}) & 0xffffe000U") for x in finite]
+        low = [self.code.let("uint", f"as_uint({x} - as_float({h}))") for x, h in zip(finite, high, strict=True)]
+        return _Parts([f"as_uint({x})" for x in lanes], high, low)
+
+    def _add_product(self, a: _Parts, b: _Parts, sums: Lanes) -> None:
+        """Tensor cores round their sums towards zero. So that this does not add up, each chunk starts from nothing."""
+        partial = self.code.variables("float32", 0, 4)
+        for x, w in ((a.low, b.high), (a.high, b.low), (a.whole, b.whole)):
+            self._mma(x[:4], w[:2], partial)
+            self._mma(x[4:], w[2:], partial)
+        self.code.assign(sums, [f"{total} + {part}" for total, part in zip(sums, partial, strict=True)])

@@ -21,7 +21,6 @@ _GROUP_SIZES = (32, 64, 96, 128, 192, 256)
 _MOST_COPIES = 10
 _MOST_DIRECT_READS = 40
 _MOST_INPUT_READS = 100
-_TENSOR_CORES = 80
 
 
 class Problem(NamedTuple):
@@ -38,6 +37,10 @@ class Problem(NamedTuple):
     windowed: bool
     fed_reads: int
     traffic: int
+    tensor: bool = False
+    """Whether tensor cores can take its factors."""
+    gathered: bool = False
+    """Whether the weights are not constant, and so not laid out for the kernel."""
 
     @property
     def chunk_reads(self) -> int:
@@ -135,9 +138,11 @@ def _all_tilings(group_limit: int, tensor_cores: bool) -> Array:
 
 def possible_tilings(p: Problem, traits: Traits) -> Tiling:
     """Those that the device allows, and that do not mostly overhang the problem."""
-    table = _all_tilings(traits.group_limit, p.factors == 4 and traits.ptx >= _TENSOR_CORES)
+    table = _all_tilings(traits.group_limit, p.tensor and traits.tensor_cores)
     t = Tiling(*table)
     snug = (t.width < 2 * p.vectors + t.tensor) & (t.depth < 2 * p.chunks + 3 * t.tensor)
+    # A split float takes three registers.
+    snug &= (t.tensor == 0) | (p.factors > 1) | (t.rows * t.vectors <= 16)
     table = table[:, snug & ((t.rows == 1) | (t.height < 2 * p.rows))]
     t = Tiling(*table)
     fits = t.local_vectors(up(p.chunks, t.depth)) * 4 * p.word_bytes <= traits.local_bytes

@@ -13,10 +13,11 @@ import numpy as np
 from neurun import ops
 from neurun.formulas.winograd import Transform
 from neurun.formulas.winograd import matrices as winograd_matrices
-from neurun.plugin import Array, Node, TensorType, Value
+from neurun.plugin import Array, Node, TensorType, Value, sizes
 from neurun_acl_cl.codegen.code import GROUP_SIZE, Code, Lanes
 from neurun_acl_cl.codegen.constants import Packed
 from neurun_acl_cl.codegen.dialect import literal
+from neurun_acl_cl.codegen.free_sizes import common_factor
 from neurun_acl_cl.codegen.index import ALWAYS, Index, all_of, ceil_div, ravel, within
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.kernels.gemm_head import gemm_head
@@ -50,7 +51,7 @@ def winograd_pays(op: ops.Conv2D, node: Node, traits: Traits) -> bool:
         return False
     saved = (9 * y.type.size - _POINTS * tiles * filters) * channels
     moved = _POINTS * (2 * tiles * (channels + filters) + channels * filters)
-    gain = (saved / _MULTIPLICATIONS - moved / _FLOATS_MOVED) / traits.units
+    gain = (sizes.estimate(saved) / _MULTIPLICATIONS - sizes.estimate(moved) / _FLOATS_MOVED) / traits.units
     return gain > 2 * LAUNCH_CYCLES and moved < _MOST_FLOATS and bool(np.isfinite(w.data).all())
 
 
@@ -98,7 +99,7 @@ class _Winograd:
         return self._sums.read_input(code, within(at, self._x.shape[1:3]), index, width)
 
     def _transform_input(self, code: Code, target: Target) -> None:
-        width, limit = math.gcd(self._channels, 2), target.traits.group_limit
+        width, limit = common_factor(self._channels, 2), target.traits.group_limit
         vectors = self._channels // width
         turns = ceil_div(vectors, limit)
         members = ceil_div(vectors, turns)
@@ -120,7 +121,7 @@ class _Winograd:
             code.write(self._spoiled, tile, [spoiled])
 
     def _transform_output(self, code: Code, target: Target) -> None:
-        filters, shape, width = self._filters, self._y.shape, math.gcd(self._filters, 2)
+        filters, shape, width = self._filters, self._y.shape, common_factor(self._filters, 2)
         tile, channel = divmod(code.launch_items(self._tiles * filters // width) * width, filters)
         image, row, column = tile.unravel(_tiles(self._y))
 

@@ -6,6 +6,7 @@ python benchmarks/torch_models.py cold [NAME...]    the first call, each in a ne
 """
 
 import argparse
+import copy
 import os
 import statistics
 import subprocess
@@ -61,7 +62,8 @@ def race_in_cpu_time(contestants, seconds):
 def speed(name, arguments):
     net = network(name)
     inputs = net.inputs(1, net.sizes[0])
-    modules = {"eager": net.module} | {backend: compiled(net.module, backend) for backend in ("inductor", "neurun")}
+    modules = {backend: compiled(copy.deepcopy(net.module), backend) for backend in ("inductor", "neurun")}
+    modules = {"eager": net.module} | modules
     with torch._inductor.config.patch(freezing=True):
         results = {runner: module(*inputs) for runner, module in modules.items()}
         contestants = {runner: partial(module, *inputs) for runner, module in modules.items()}
@@ -109,7 +111,7 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--cpu-time", action="store_true")
     parser.add_argument("--backend", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     torch.set_num_threads(arguments.threads)
     torch.set_grad_enabled(False)
     rows = {}

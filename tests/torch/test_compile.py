@@ -170,3 +170,13 @@ def test_pytorchs_own_transformer_layers_run_whole(norm_first, caplog):
 
     assert_agrees(compiled(function), function, torch.randn(2, 5, 8), torch.arange(5) > torch.tensor([[4], [2]]))
     assert fallbacks(caplog) == []
+
+
+def test_inductors_freezing_does_not_divide_the_graph(compilations):
+    module, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 2)).eval(), torch.randn(2, 4)
+    function = compiled(module)
+    with require_module("torch._inductor.config").patch(freezing=True):
+        assert_agrees(function, module, x)
+        assert len(compilations) == 1
+        module[0].weight.data += 1
+        assert_agrees(function, module, x)

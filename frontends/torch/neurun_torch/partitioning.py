@@ -54,15 +54,18 @@ def partition(module: fx.GraphModule, examples: Sequence[Any], options: dict[str
     """The same graph, with a call of a Part in place of each run of nodes that neurun takes."""
     placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
     weights = {node for node, x in zip(placeholders, examples, strict=True) if _is_weight(x)}
+    # Under some settings, such as Inductor's freezing, the weights are the graph's attributes instead.
+    attributes = [node for node in module.graph.nodes if node.op == "get_attr"]
+    weights.update(attributes)
     numbers = [node for node in placeholders if isinstance(_example(node), torch.SymInt)]
     fake_mode = detect_fake_mode([_example(node) for node in placeholders])
     shape_env = (fake_mode and fake_mode.shape_env) or ShapeEnv()
-    body = [node for node in module.graph.nodes if node.op not in ("placeholder", "output")]
+    body = [node for node in module.graph.nodes if node.op not in ("placeholder", "get_attr", "output")]
     # A node that changes nothing goes to the end, where it divides no run.
     body = sorted(body, key=_is_idle)
     declined = {node for node in body if not _is_traceable(node)}
     for node in declined:
-        if node.op != "get_attr" and not _is_idle(node) and node.target is not torch._C._set_grad_enabled:
+        if not _is_idle(node) and node.target is not torch._C._set_grad_enabled:
             report(f"{getattr(node.target, '__name__', node.target)}, which is no tensor operator")
     parts: dict[tuple[fx.Node, ...], tuple[Part, list[fx.Node], list[fx.Node]] | None] = {}
     while True:
@@ -74,7 +77,7 @@ def partition(module: fx.GraphModule, examples: Sequence[Any], options: dict[str
         except _Declined as found:
             declined |= found.nodes
         else:
-            return _joined(module, placeholders, runs, parts)
+            return _joined(module, [*placeholders, *attributes], runs, parts)
 
 
 def _is_weight(example: Any) -> bool:
@@ -82,11 +85,9 @@ def _is_weight(example: Any) -> bool:
     return isinstance(example, torch.nn.Parameter) or hasattr(example, "_dynamo_static_input_type")
 
 
-def _joined(
-    module: fx.GraphModule, placeholders: list[fx.Node], runs: list[Any], parts: dict[Any, Any]
-) -> fx.GraphModule:
+def _joined(module: fx.GraphModule, sources: list[fx.Node], runs: list[Any], parts: dict[Any, Any]) -> fx.GraphModule:
     graph = fx.Graph()
-    copies = {node: graph.node_copy(node) for node in placeholders}
+    copies = {node: graph.node_copy(node) for node in sources}
     for run in runs:
         if parts.get(run):
             part, inputs, outputs = parts[run]

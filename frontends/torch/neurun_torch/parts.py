@@ -80,7 +80,7 @@ class Part:
 
     def _for_weights(self, inputs: Sequence[Any]) -> _Compiled:
         weights = self._interface.weights
-        key = tuple([id(inputs[position]) for position in weights])
+        key = tuple(map(id, map(inputs.__getitem__, weights)))
         with self._lock:
             compiled = self._compiled.get(key)
             if compiled is None:

@@ -137,7 +137,7 @@ ARCHITECTURES = {
     "deit_tiny": partial(from_timm, "deit_tiny_patch16_224", (224,)),
     "mixer_s32": partial(from_timm, "mixer_s32_224", (224,)),
     "ghostnet": partial(from_timm, "ghostnet_100"),
-    "tf_efficientnet_lite0": partial(from_timm, "tf_efficientnet_lite0"),
+    "tf_efficientnet_lite0": partial(from_timm, "tf_efficientnet_lite0", (224,)),
     **TRANSFORMERS,
 }
 

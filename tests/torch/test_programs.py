@@ -26,6 +26,24 @@ def test_one_plan_serves_all_batches_heights_and_widths(core_aten, compilations)
     assert len(compilations) == 1
 
 
+WITH_FREE_SIZES = {
+    "square root of a size": lambda x: x / x.shape[3] ** 0.5,
+    "fractional scale": lambda x: F.interpolate(x, scale_factor=1.5),
+    "adaptive pooling": lambda x: F.adaptive_avg_pool2d(x, (3, 5)),
+    "circular padding": lambda x: F.pad(x, (2, 1, 1, 2), "circular"),
+    "grid sampling": lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), "bilinear", "reflection", False),
+}
+
+
+@pytest.mark.parametrize("name", WITH_FREE_SIZES)
+def test_sizes_stay_free(name, compilations):
+    function = WITH_FREE_SIZES[name]
+    session = Session(saved(function, torch.randn(2, 4, 20, 22), dynamic=[{0: FREE, 2: FREE, 3: FREE}]))
+    for shape in [(3, 4, 31, 26), (2, 4, 24, 37)]:
+        assert_agrees(session, function, torch.randn(shape))
+    assert len(compilations) == 1
+
+
 @pytest.mark.parametrize(
     "make",
     [

@@ -10,6 +10,7 @@ from typing import Literal
 
 from neurun import ops
 from neurun.errors import Invalid
+from neurun.ir.sizes import maximum
 from neurun.ir.value import Value
 from neurun.recipes import shapes
 from neurun.recipes.basic import binary, convert, reshape, unary
@@ -31,7 +32,7 @@ def grid_sample(
     if grid.rank != x.rank or (grid.shape[0], grid.shape[-1]) != (batch, len(extents)):
         raise Invalid(f"the grid {grid.type} does not fit {x.type}")
     positions = [
-        (fraction + 1) * ((extent - bool(align_corners)) / 2) - (0 if align_corners else 0.5)
+        (fraction + 1) * (fraction.like(extent - bool(align_corners)) / 2) - (0 if align_corners else 0.5)
         for extent, fraction in zip(extents, reversed(shapes.unstack(grid, -1)), strict=True)
     ]
     return shapes.to_channels_first(sample_at(convert(x, grid.element), positions, mode, padding_mode, align_corners))
@@ -73,9 +74,9 @@ def _bordered(place: Value, weight: Value, extent: int, border: Border, align_co
     if border == "reflection":
         # About the centres of the outer pixels, or about their outer edges.
         margin = 0 if align_corners else 0.5
-        span = max(extent - 1 + 2 * margin, 1)
+        span = place.like(maximum(extent - 1, 1) if align_corners else extent)
         place = span - unary("abs", binary("floor_mod", place + margin, 2 * span) - span) - margin
-    inside = ops.Clamp(bounds=(0, extent - 1))(place)
+    inside = binary("min", binary("max", place, 0), extent - 1)
     if border == "zeros":
         weight = ops.Select()(binary("equal", inside, place), weight, weight.like(0))
     return convert(inside, "int64"), weight

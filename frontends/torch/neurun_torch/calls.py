@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import sympy
@@ -10,11 +11,21 @@ import torch
 
 from neurun import TensorType, Value
 from neurun.errors import InputError, Unsupported
-from neurun.plugin import Results, defer
-from neurun.recipes.basic import convert
+from neurun.plugin import Results, defer, number_tensor
+from neurun.recipes.basic import binary, convert, unary
 from neurun_torch.expressions import evaluate
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+_ON_TENSORS: dict[str, Callable[..., Value]] = {
+    "Add": lambda *terms: reduce(Value.__add__, terms),
+    "Mul": lambda *factors: reduce(Value.__mul__, factors),
+    "ToFloat": lambda x: x,
+    "IntTrueDiv": partial(binary, "div"),
+    "FloatTrueDiv": partial(binary, "div"),
+    "FloatPow": partial(binary, "pow"),
+    "OpaqueUnaryFn_sqrt": partial(unary, "sqrt"),
+}
 
 
 def mapped(function: Callable[[Any], Any], item: Any) -> Any:
@@ -112,6 +123,13 @@ class Emitter:
             return [x if x.quantization or x.dtype == type.dtype else convert(x, type.dtype) for x, type in pairs]
 
         return defer(call.label, expand, inputs, call.types, name)
+
+    def real(self, expression: Any) -> Value:
+        """A float made of sizes, as a float64 that the run computes. As a Python number, it would fix them."""
+        name, types = type(expression).__name__, [TensorType("float64", ())]
+        if name in _ON_TENSORS and not expression.is_integer and not expression.is_number:
+            return self.emit(Call(name, _ON_TENSORS[name], [*map(self.real, expression.args)], {}, types))[0]
+        return self.emit(Call("number", number_tensor, [expression, "float64"], {}, types))[0]
 
     def checked(self, values: Sequence[Value], conditions: Sequence[tuple[Any, str]]) -> tuple[Value, ...]:
         """The same values, for runs in which each condition on sizes holds. The text describes the condition."""

@@ -209,6 +209,9 @@ class Tracer(TorchDispatchMode):
             "common": lambda: numpy_dtype(torch.result_type(*map(_plain, args[:2]))),
         }
         kwargs |= {name: make() for name, make in offered.items() if name in lowering.keywords}
+        for position in lowering.operands:
+            if isinstance(args[position], torch.SymFloat):
+                args[position] = self.emitter.real(args[position].node.expr)
         types = [tensor_type(tensor) for tensor in tensors]
         call = Call(op._opname, lowering.function, *mapped(self._translated, [args, kwargs]), types)  # type: ignore[call-arg]
         is_view = op.is_view and shares_storage(tensors[0], args[0])

@@ -47,6 +47,11 @@ class Lowering:
     def keywords(self) -> set[str]:
         return {parameter.name for parameter in self._parameters if parameter.kind == parameter.KEYWORD_ONLY}
 
+    @cached_property
+    def operands(self) -> list[int]:
+        """The positions at which it takes a number and a tensor alike."""
+        return [i for i, parameter in enumerate(self._parameters) if "Operand" in str(parameter.annotation)]
+
     def bind(self, op: OpOverload, args: list[Any], kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]] | None:
         """The arguments for `function`, or None if it does not take these."""
         positional, keywords = list(args), {}

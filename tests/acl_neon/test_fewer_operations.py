@@ -77,5 +77,13 @@ def test_sparse_weights(shape, filters, target):
     check(graph, inputs, target, 1e-5)
 
 
+def test_a_pruned_weight_hides_no_nan():
+    weights, x = np.eye(64, dtype="f4"), placeholder("x", (100, 64))
+    graph, given = Graph([x], ops.FullyConnected()(x, weights)), np.ones((100, 64), "f4")
+    given[37, 5] = np.nan
+    assert kinds(graph, TARGET_NAMES[0]) == {"SparseProduct"}
+    np.testing.assert_array_equal(Session(graph, ["acl_neon"]).run(given)["output_0"], given @ weights)
+
+
 def test_dense_weights_take_the_dense_product():
     assert kinds(layer((1, 16, 16, 64), (1, 1), 64, kept=0.8)[0], "avx2") == {"Gemm"}

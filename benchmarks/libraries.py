@@ -15,6 +15,7 @@ import neurun
 from neurun.tools import random_inputs
 from neurun_acl_neon.compiling import compile_image
 from neurun_acl_neon.loading.host import runnable_targets
+from onnx_models import SHARED_MODELS
 from race import MODELS
 from startup import FIRST_RESULT, input_types, start
 from timing import geometric_mean, machine, markdown_table, race
@@ -27,8 +28,11 @@ STARTED = MODELS / "mobilenet_v2_224_int8.tflite"
 
 def compare(model: Path, folder: Path) -> tuple[bool, float]:
     """Whether the bits are the same, and the Session's time over the module's."""
-    library, session = Library(model, folder, threads=[1]), neurun.Session(model, threads=1)
-    arrays, compiled = list(random_inputs(session).values()), library.model(1)
+    session = neurun.Session(model, threads=1)
+    feed = SHARED_MODELS[model.stem].feeds[0] if model.suffix == ".onnx" else random_inputs(session)
+    examples = {info.name: feed[info.name].shape for info in session.inputs if None in info.shape}
+    library = Library(model, folder, threads=[1], examples=examples)
+    arrays, compiled = list(feed.values()), library.model(1)
     wanted = joined([session.run(arrays).values()])
     is_same = library.output([arrays]) == wanted == joined([compiled.run(arrays).values()])
     medians = race({"session": lambda: session.run(arrays), "module": lambda: compiled.run(arrays)}, 0.2)

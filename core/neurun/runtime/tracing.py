@@ -46,7 +46,10 @@ def trace(session: Session, shapes: Sequence[Shape], signature: str | None = Non
     if not launch.is_direct:
         made = launch.plans()[0].graph.outputs
         nodes = ", ".join(dict.fromkeys(repr(v.producer.name) for v in made if v.producer and v.dtype.kind in "iub"))
-        raise Unsupported(f"the model's shapes or control flow depend on what it computes{nodes and ', at '}{nodes}")
+        raise Unsupported(
+            f"the model's shapes or control flow depend on what it computes{nodes and ', at '}{nodes}",
+            "a branch stays in the plan only if both its sides can take the example shapes",
+        )
     executable = planner.sole_executable(launch, shapes)
     if executable is None:
         raise Invalid("the model takes one sample at a time")

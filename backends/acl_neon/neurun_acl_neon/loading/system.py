@@ -6,12 +6,15 @@ import ctypes
 import mmap
 import os
 import sys
+import weakref
 from functools import cache
 
 from neurun.errors import BackendError
 from neurun_acl_neon.image import Code
 
-_WINDOWS_EXECUTE_READ = 0x20
+# MEM_COMMIT | MEM_RESERVE and MEM_RELEASE; PAGE_READWRITE and PAGE_EXECUTE_READ.
+_WINDOWS_COMMIT, _WINDOWS_RELEASE = 0x3000, 0x8000
+_WINDOWS_READ_WRITE, _WINDOWS_EXECUTE_READ = 0x04, 0x20
 
 
 @cache
@@ -25,6 +28,20 @@ def _c_function(name: str) -> int:
         if hasattr(library, name):
             return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
     raise BackendError(f"generated code needs the function {name}, which the C library lacks")
+
+
+def _writable_pages(size: int) -> ctypes.Array[ctypes.c_char]:
+    """They are freed with the array. On Windows, what `mmap` gives can never become executable."""
+    if sys.platform != "win32":
+        return (ctypes.c_char * size).from_buffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE))
+    system = ctypes.WinDLL("kernel32")
+    system.VirtualAlloc.restype = ctypes.c_void_p
+    address = system.VirtualAlloc(None, ctypes.c_size_t(size), _WINDOWS_COMMIT, _WINDOWS_READ_WRITE)
+    if not address:
+        raise MemoryError
+    pages = (ctypes.c_char * size).from_address(address)
+    weakref.finalize(pages, system.VirtualFree, ctypes.c_void_p(address), None, _WINDOWS_RELEASE).atexit = False
+    return pages
 
 
 def _make_executable(address: int, size: int) -> None:
@@ -42,11 +59,11 @@ class MappedCode:
 
     def __init__(self, code: Code) -> None:
         size = max(len(code.data), 1)
-        self._memory = mmap.mmap(-1, size) if sys.platform == "win32" else mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-        self._memory[: len(code.data)] = code.data
+        self._memory = _writable_pages(size)
+        start = ctypes.addressof(self._memory)
+        ctypes.memmove(start, code.data, len(code.data))
         for name, offset in code.imports.items():
-            self._memory[offset : offset + 8] = _c_function(name).to_bytes(8, "little")
-        start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+            ctypes.c_void_p.from_address(start + offset).value = _c_function(name)
         _make_executable(start, size)
         self.addresses = {name: start + offset for name, offset in code.exports.items()}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -81,7 +81,7 @@ class _WatchedStage:
         step = self.stage(buffers)
 
         if isinstance(step, ResizableStep):
-            return _WatchedResizable(self, step, buffers)
+            return _WatchedResizable(replace(self, memory=HOST), step, buffers)
         return partial(self.check, step, buffers)
 
     def check(self, step: Step, buffers: Buffers) -> None:

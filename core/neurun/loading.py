@@ -23,7 +23,14 @@ class Message(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Message
+class Program(Protocol):
+    """A `torch.export.ExportedProgram`."""
+
+    @property
+    def graph_signature(self) -> object: ...
+
+
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Message | Program
 ModelLike: TypeAlias = "ModelSource | Graph"
 
 
@@ -42,7 +49,7 @@ def read_model(model: ModelSource) -> tuple[bytes, Path | None]:
     if isinstance(model, Message):
         return model.SerializeToString(), None
     if not isinstance(model, str | os.PathLike):
-        raise ModelError(f"a model must be a path, bytes or a Graph, not {type(model).__name__}")
+        return _serialized(model), None
     if is_address(model):
         model = _download(os.fspath(model))
     try:
@@ -50,6 +57,16 @@ def read_model(model: ModelSource) -> tuple[bytes, Path | None]:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise ModelError(f"cannot read {os.fspath(model)!r}: {cause}", "check the path") from None
+
+
+def _serialized(model: object) -> bytes:
+    """A loader whose models may be objects, such as an ExportedProgram, gives the file form that it recognises."""
+    from neurun.registry import installed
+
+    for loader in installed().loaders.values():
+        if hasattr(loader, "serialize") and (data := loader.serialize(model)):
+            return bytes(data)
+    raise ModelError(f"a model must be a path, bytes or a Graph, not {type(model).__name__}")
 
 
 def _read_folder(folder: Path) -> bytes:

@@ -11,7 +11,8 @@ from neurun import Value, constant, ops
 from neurun.plugin import sizes
 from neurun.recipes import shapes
 from neurun.recipes.basic import binary, convert, reshape
-from neurun_onnx.operators.indexing import compress, positions_along
+from neurun.recipes.shapes import positions_along
+from neurun_onnx.operators.indexing import compress
 from neurun_onnx.operators.table import number, operator
 
 

@@ -12,9 +12,10 @@ from neurun.errors import Invalid
 from neurun.plugin import Results
 from neurun.recipes import shapes
 from neurun.recipes.basic import adjoint, binary, convert, transpose, unary
+from neurun.recipes.products import matmul
 from neurun_onnx.operators.convolution import conv
 from neurun_onnx.operators.normalization import layer_norm
-from neurun_onnx.operators.products import gemm, matmul
+from neurun_onnx.operators.products import gemm
 from neurun_onnx.operators.recurrent import named_activations
 from neurun_onnx.operators.table import contrib
 from neurun_onnx.operators.windows import Geometry

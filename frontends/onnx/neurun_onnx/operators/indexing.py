@@ -10,25 +10,11 @@ from neurun import Value, ops
 from neurun.errors import Invalid
 from neurun.recipes import selection, shapes
 from neurun.recipes.basic import binary, convert, reshape
+from neurun.recipes.indexing import element_coordinates, gather_elements
+from neurun.recipes.shapes import positions_along
 from neurun_onnx.operators.table import operator
 
 Reduction = Literal["none", "add", "mul", "min", "max", "mean"]
-
-
-def positions_along(shape: tuple[int, ...], axis: int) -> Value:
-    """Each element's position along one axis, in a shape that broadcasts to `shape`."""
-    return reshape(shapes.arange(shape[axis], "int64"), [n if i == axis else 1 for i, n in enumerate(shape)])
-
-
-def _coordinates(x: Value, indices: Value, axis: int) -> Value:
-    """Each element's own coordinates, with its index in place of the one along `axis`."""
-    if indices.rank != x.rank:
-        raise Invalid(f"the indices must have the rank of {x.type}")
-    spread, axis = ops.Broadcast(shape=indices.shape), x.type.axis(axis)
-    parts = [
-        convert(indices, "int64") if i == axis else spread(positions_along(indices.shape, i)) for i in range(x.rank)
-    ]
-    return shapes.stack(parts, -1)
 
 
 @operator("Gather")
@@ -37,10 +23,8 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 
 @operator("GatherElements")
-def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
-    if x.type.axis(axis) == x.rank - 1 == indices.rank - 1 and x.shape[:-1] == indices.shape[:-1]:
-        return ops.Gather(axis=-1, batch_dims=x.rank - 1, wrap=True)(x, indices)
-    return ops.GatherND(wrap=True)(x, _coordinates(x, indices, axis))
+def gather_elements_(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return gather_elements(x, indices, axis=axis)
 
 
 @operator("GatherND")
@@ -81,7 +65,7 @@ def _scatter_mean(x: Value, indices: Value, updates: Value) -> Value:
 def scatter_elements(
     x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Value:
-    return scatter_nd(x, _coordinates(x, indices, axis), updates, reduction=reduction)
+    return scatter_nd(x, element_coordinates(x, indices, axis), updates, reduction=reduction)
 
 
 @operator("TensorScatter")

@@ -3,19 +3,10 @@
 from __future__ import annotations
 
 from neurun import ElementType, Value, ops
-from neurun.recipes import shapes
 from neurun.recipes.basic import adjoint, transpose
 from neurun.recipes.einsum import einsum
+from neurun.recipes.products import matmul
 from neurun_onnx.operators.table import operator
-
-
-@operator("MatMul")
-def matmul(a: Value, b: Value, *, output: ElementType | None = None) -> Value:
-    """A vector counts as a row on the left, and as a column on the right."""
-    rows, columns = (shapes.expand_dims(x, axis) if x.rank == 1 else x for x, axis in ((a, 0), (b, 1)))
-    product = ops.MatMul(output=output)(rows, columns)
-    added = [axis for x, axis in ((a, -2), (b, -1)) if x.rank == 1]
-    return shapes.squeeze(product, added) if added else product
 
 
 @operator("Gemm")
@@ -42,3 +33,4 @@ def gemm(
 
 
 operator("Einsum")(einsum)
+operator("MatMul")(matmul)

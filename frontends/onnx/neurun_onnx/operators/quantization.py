@@ -13,10 +13,11 @@ from neurun.errors import Unsupported
 from neurun.plugin import DType
 from neurun.recipes import shapes
 from neurun.recipes.basic import binary, convert, reinterpret, reshape, stored, unary
+from neurun.recipes.products import matmul
+from neurun.recipes.windows import spatial_amounts
 from neurun_onnx.operators.convolution import conv
-from neurun_onnx.operators.products import matmul
 from neurun_onnx.operators.table import operator
-from neurun_onnx.operators.windows import Geometry, sliding_windows, spatial_amounts
+from neurun_onnx.operators.windows import Geometry, sliding_windows
 from neurun_onnx.tensors import Kind, native_dtype
 
 SUMS = ElementType("int32")

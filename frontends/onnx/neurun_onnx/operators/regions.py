@@ -13,8 +13,8 @@ from neurun.errors import Invalid, Unsupported
 from neurun.plugin import defer
 from neurun.recipes import shapes
 from neurun.recipes.basic import binary, convert, reshape, transpose, unary
+from neurun.recipes.grid_sampling import sample_at
 from neurun_onnx.operators.convolution import conv
-from neurun_onnx.operators.sampling import sample_at
 from neurun_onnx.operators.table import ints, operator
 from neurun_onnx.operators.windows import Geometry, Sizes, stated_windows
 

@@ -1,4 +1,4 @@
-"""Resize and Upsample."""
+"""Resize, Upsample and GridSample."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from neurun import Value, constant
 from neurun.errors import Invalid
 from neurun.plugin import sizes
+from neurun.recipes.grid_sampling import grid_sample
 from neurun.recipes.interpolation import Axis, Coordinates, Mode, Rounding, interpolate
 from neurun_onnx.operators.table import operator
 
@@ -97,3 +98,6 @@ def upsample(x: Value, scales: Value | Sequence[float], *, mode: Literal["neares
     if (shrinking != 1).any():
         x = by(x, scales=constant(shrinking), nearest_mode="ceil")
     return by(x, scales=constant(growing), nearest_mode="floor")
+
+
+operator("GridSample")(grid_sample)

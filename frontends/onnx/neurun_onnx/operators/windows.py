@@ -9,7 +9,6 @@ from neurun import Value
 from neurun.errors import Invalid
 from neurun.plugin import same_padding
 from neurun.recipes.windows import Window
-from neurun.recipes.windows import spatial_amounts as spatial_amounts
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 Sizes = Sequence[int]

@@ -22,6 +22,10 @@ ThreadsOption = Annotated[
 BackendOptionsOption = Annotated[
     list[str] | None, typer.Option("--option", metavar="BACKEND.NAME=VALUE", help="A backend's option; repeatable.")
 ]
+PrecisionOption = Annotated[
+    Literal["float32", "float16", "bfloat16"] | None,
+    typer.Option("--precision", help="What backends may narrow float32 tensors and weights to."),
+]
 SignatureOption = Annotated[str | None, typer.Option("--signature", help="Which of the model's signatures to use.")]
 NormalizeOption = Annotated[
     Literal["-1..1", "0..1", "0..255", "imagenet"] | None,
@@ -46,6 +50,9 @@ def backend_options(settings: Sequence[str] | None) -> dict[str, dict[str, str]]
     return options
 
 
-def session_arguments(backends: str | None, threads: int | None, settings: Sequence[str] | None) -> dict[str, Any]:
+def session_arguments(
+    backends: str | None, threads: int | None, settings: Sequence[str] | None, precision: str | None = None
+) -> dict[str, Any]:
     """The shared options as keyword arguments of Session."""
-    return {"backends": backend_names(backends), "threads": threads, "options": backend_options(settings)}
+    arguments = {"backends": backend_names(backends), "threads": threads, "options": backend_options(settings)}
+    return arguments | {"precision": precision} if precision else arguments

@@ -51,6 +51,7 @@ def watched(kind: type[Backend], watch: Watch) -> type[Backend]:
             watch.on_host = self.memory is HOST
 
         def claim(self, node: Node) -> Claim:
+            self._inner.precision = self.precision
             claim = self._inner.claim(node)
             watch.declined |= isinstance(claim, Declined)
             if isinstance(claim, Declined | Fused):

@@ -43,6 +43,7 @@ class Session:
         signature: which of the model's signatures `run` means by default.
         shapes: by input, a shape that replaces the declared one. None frees a size, or the whole shape.
         options: by backend, its own options.
+        precision: "float16" or "bfloat16" lets a backend narrow float32 tensors and weights. Sums stay float32.
         placement: backends by node or type of operation, or a schedule or its path.
         executor: "linear", or "dataflow" to run independent parts on different backends at the same time.
         limits: bounds on what the model may ask for.
@@ -60,6 +61,7 @@ class Session:
         signature: str | None = None,
         shapes: Mapping[str, Dimensions | None] | None = None,
         options: Options | None = None,
+        precision: str | None = None,
         placement: PlacementLike | None = None,
         executor: str | None = None,
         limits: Limits | None = None,
@@ -75,7 +77,7 @@ class Session:
             outputs=settings.output_names(outputs),
             shapes=settings.input_shapes(shapes),
             options=settings.backend_options(options),
-            precision=None,
+            precision=precision,
             placement=_placement(settings.variable("PLACEMENT") if placement is None else placement),
             executor=executor,
             limits=limits,

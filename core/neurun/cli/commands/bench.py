@@ -40,10 +40,11 @@ def command(
     executor: ExecutorOption = None,
     threads: options.ThreadsOption = None,
     option: options.BackendOptionsOption = None,
+    precision: options.PrecisionOption = None,
     json: options.JsonOption = False,
 ) -> None:
     """Measure a model's latency, throughput, load time and memory."""
-    arguments = options.session_arguments(backends, threads, option)
+    arguments = options.session_arguments(backends, threads, option, precision)
     start = time.perf_counter()
     with Session(model, signature=signature, placement=placement, executor=executor, **arguments) as session:
         load_seconds = time.perf_counter() - start

@@ -75,6 +75,7 @@ def command(
     backends: options.BackendsOption = None,
     threads: options.ThreadsOption = None,
     option: options.BackendOptionsOption = None,
+    precision: options.PrecisionOption = None,
     placement: placing.PlacementOption = None,
     executor: placing.ExecutorOption = None,
     json: options.JsonOption = False,
@@ -85,7 +86,7 @@ def command(
     scaling = NORMALISATIONS[normalize] if normalize else (_numbers("--mean", mean), _numbers("--std", std))
     sources = inputs or []
     preprocessing = Preprocessing(*scaling, bgr, layout, sample_rate)
-    arguments = options.session_arguments(backends, threads, option)
+    arguments = options.session_arguments(backends, threads, option, precision)
     arguments |= {"signature": signature, "outputs": tensor, "placement": placement, "executor": executor}
     names = read_labels(labels) if labels else None
     metadata = read_metadata(model, signature=signature)

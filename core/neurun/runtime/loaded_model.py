@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -96,8 +96,10 @@ class LoadedModel:
     def properties(self) -> dict[str, str]:
         return dict((self._ask_loader("metadata") or {}).get("properties", {}))
 
-    def side_files(self) -> list[str]:
-        return list(self._ask_loader("side_files") or ())
+    def side_files(self) -> Collection[str] | None:
+        """None where the loader does not say, and so may have read any."""
+        names: Collection[str] | None = self._ask_loader("side_files")
+        return names
 
     def trial(self, toolchain: Toolchain, start: SessionState) -> Entry:
         """Another compilation of the model, which starts from a copy of that state."""

@@ -88,7 +88,8 @@ class StoredPlanner:
             self._model: _Model = found[0]
         else:
             model = load()
-            side_files = cache.read_side_files(model.side_files())
+            names = model.side_files()
+            side_files = None if names is None else cache.read_side_files(names)
             self._may_store = side_files is not None
             self._model = _Model(model.planner.interface, model.backend_names, side_files or {})
         self.interface, self.backend_names = self._model.interface, self._model.backend_names

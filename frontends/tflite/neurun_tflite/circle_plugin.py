@@ -22,6 +22,9 @@ class CircleLoader:
     def __init__(self, registry: Registry) -> None:
         self._tflite = TfliteLoader(registry)
 
+    def side_files(self, file: ModelFile) -> set[str]:
+        return set()
+
     def recognises(self, data: bytes) -> bool:
         return data[4:8] == b"CIR0"
 
@@ -37,6 +40,9 @@ class PackageLoader:
 
     def __init__(self, registry: Registry) -> None:
         self._models = TfliteLoader(registry)
+
+    def side_files(self, file: ModelFile) -> set[str]:
+        return set()
 
     def recognises(self, data: bytes) -> bool:
         return data[:4] == b"PK\x03\x04" and MANIFEST.encode() in bytes(data[-_LISTING_BYTES:]).replace(b"\\", b"/")

@@ -15,6 +15,9 @@ class TfliteLoader:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
 
+    def side_files(self, file: ModelFile) -> set[str]:
+        return set()
+
     def recognises(self, data: bytes) -> bool:
         return data[4:8] == b"TFL3"
 

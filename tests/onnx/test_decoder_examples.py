@@ -30,7 +30,8 @@ def model(text, names):
 
 def decoder(positions, extra, addend, cache):
     return model(
-        f"""(int64[1,s] input_ids, {positions}, {extra}, float[1,1,p,8] past) => (float[1,s,20] logits, float[1,1,t,8] all) {{
+        f"""(int64[1,s] input_ids, {positions}, {extra}, float[1,1,p,8] past)
+            => (float[1,s,20] logits, float[1,1,t,8] all) {{
             words = Gather(table, input_ids) where = Gather(places, {positions.split()[-1]})
             placed = Add(words, where) x = {addend} new = Unsqueeze(x, one)
             all = Concat<axis=2>(past, new) keys = Transpose<perm=[0,1,3,2]>(all)

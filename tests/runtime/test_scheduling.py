@@ -116,3 +116,9 @@ def test_the_command_saves_a_schedule_that_other_commands_use(cli, tmp_path, mon
     assert session.backends == ("cpu", "acl_neon")
     (x,) = random_inputs(session).values()
     assert [y.shape[0] for y in session.run(np.concatenate([x, x])).values()] == [2]
+
+
+def test_the_released_schedule_opens_and_names_every_node(shared):
+    path = shared / "released/schedule_v1.json"
+    session = Session(shared / "released/digits.tflite", placement=path)
+    assert {placed.node.name: placed.backend for placed in session.placement} == json.loads(path.read_text())["nodes"]

@@ -36,7 +36,7 @@ _HEADROOM = 1.25
 def _evaluator(rows: Sequence[Sequence[int]]) -> Callable[[Sequence[int]], Sequence[Sequence[int]]]:
     """From a run's arguments to these numbers."""
     symbols = sizes.symbols_of(number for row in rows for number in row)
-    return symbols.evaluator(rows) if symbols else lambda arguments: rows
+    return symbols.program(rows).evaluator() if symbols else lambda arguments: rows
 
 
 class _Schedule:

@@ -29,12 +29,13 @@ NETWORKS = {"MobileNetV2": networks.mobilenet_v2, "ResNet-50": networks.resnet50
 BATCHES = (1, 64)
 MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 TOLERANCE = 1e-3
+BACKENDS = ("acl_cl", "acl_neon", "cpu")
 
 
 class Ours:
-    """A session on random inputs, whose steps on the device can also be run alone."""
+    """A session on given or random inputs, whose steps on the device can also be run alone."""
 
-    def __init__(self, model, autotune: bool = False) -> None:
+    def __init__(self, model, autotune: bool = False, inputs=None, precision: str = "float32") -> None:
         self.steps = steps = []
 
         class Spied(OpenCl):
@@ -50,8 +51,8 @@ class Ours:
         registry = copy.copy(installed())
         registry.backends = registry.backends | {"acl_cl": Spied}
         options = {"acl_cl": {"autotune": autotune}}
-        self.session = neurun.Session(model, ["acl_cl", "cpu"], options=options, registry=registry)
-        self.inputs = [_random_input(info) for info in self.session.inputs]
+        self.session = neurun.Session(model, BACKENDS, options=options, precision=precision, registry=registry)
+        self.inputs = inputs or [_random_input(info) for info in self.session.inputs]
         self.outputs = self.from_host()
 
     def from_host(self):
@@ -114,13 +115,13 @@ def torch_function(graph: neurun.Graph, layout, device: str = "cuda") -> Callabl
 class Theirs:
     """A captured CUDA graph."""
 
-    def __init__(self, graph: neurun.Graph, image: np.ndarray, layout, tf32: bool) -> None:
+    def __init__(self, function: Callable, given, tf32: bool) -> None:
         import torch
 
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
-        self._synchronize, self._function = torch.cuda.synchronize, torch_function(graph, layout)
-        self._host = torch.from_numpy(image).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+        self._synchronize, self._function = torch.cuda.synchronize, function
+        self._host = given
         self._input, self._graph = self._host.cuda(), torch.cuda.CUDAGraph()
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(3):
@@ -151,7 +152,8 @@ def beside_torch(name: str, batch: int, arguments: argparse.Namespace) -> dict:
     contestants = {"ours": ours.on_device, "ours, host": ours.from_host, "ours int8": int8.on_device}
     error = 0.0
     for layout in (torch.contiguous_format, torch.channels_last):
-        exact, tf32 = (Theirs(graph, ours.inputs[0], layout, tf32) for tf32 in (False, True))
+        image = torch.from_numpy(ours.inputs[0]).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+        exact, tf32 = (Theirs(torch_function(graph, layout), image, tf32) for tf32 in (False, True))
         contestants[f"PyTorch/{layout}"], contestants[f"PyTorch, host/{layout}"] = exact.on_device, exact.from_host
         contestants[f"PyTorch TF32/{layout}"] = tf32.on_device
         error = max(error, relative_error(ours.outputs["logits"], exact.from_host()))
@@ -179,7 +181,7 @@ def alone(path: Path, arguments: argparse.Namespace) -> dict:
 
 
 def compile_only(make_model: Callable) -> None:
-    neurun.Session(make_model(), ["acl_cl", "cpu"])
+    neurun.Session(make_model(), BACKENDS)
 
 
 def report(results: list[dict], extra: dict[str, Callable[[dict], object]]) -> None:

@@ -32,6 +32,8 @@ class OpenCl(Backend):
         except ImportError as error:
             raise BackendError(f"acl_cl cannot load pyopencl ({error})", "install pyopencl and a driver") from error
         self._engine = Engine(options.device, options.autotune, threads)
+        # Tuning times each kernel at its real size.
+        self.takes_free_sizes = not options.autotune
         self.memory = self._engine.memory
 
     def claim(self, node: Node) -> Claim:

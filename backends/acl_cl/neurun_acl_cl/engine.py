@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from neurun import ops
-from neurun.plugin import Declined, Graph, Node, sizes
+from neurun.plugin import Declined, Graph, Node
 from neurun_acl_cl import devices
 from neurun_acl_cl.codegen.traits import Traits
 from neurun_acl_cl.driver import calling
@@ -54,8 +54,7 @@ class Engine:
 
     def compile(self, partition: Graph, float16: bool) -> DeviceStage:
         require_correct_driver(self.memory, lambda cases: self._compile(cases, self.traits, schedule))
-        with sizes.guarded_equality(False):
-            return self._compile(partition, replace(self.traits, float16=float16), self._schedule)
+        return self._compile(partition, replace(self.traits, float16=float16), self._schedule)
 
     def _compile(
         self, partition: Graph, traits: Traits, scheduler: Callable[[Graph, Traits], list[Launch]]

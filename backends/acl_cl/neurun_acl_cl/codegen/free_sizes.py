@@ -2,7 +2,7 @@
 
 An ordering of two free sizes, or a use of one as an int, would tie the program to fewer shapes. So kernels ask
 `at_most`, which answers for all runs, and their cost models use `sizes.estimate`. `==` means equal in all runs,
-because the engine compiles with guards on equality turned off.
+because the core calls a backend with guards on equality turned off.
 """
 
 from __future__ import annotations

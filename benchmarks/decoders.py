@@ -44,7 +44,7 @@ RUNTIMES = {"neurun": open_neurun, "ONNX Runtime": open_onnx_runtime}
 
 
 def steps(run: Run, names: list[str], tokens: np.ndarray, prompt: int) -> Iterator[tuple[float, np.ndarray]]:
-    """The seconds and the last logits of the prompt, and then of each further token."""
+    """The seconds and the last logits, less their mean, of the prompt, and then of each further token."""
     past, start = [np.zeros((1, HEADS, 0, FEATURES), np.float32)] * len(PAST), 0
     for stop in range(prompt, len(tokens) + 1):
         began = time.perf_counter()
@@ -52,7 +52,7 @@ def steps(run: Run, names: list[str], tokens: np.ndarray, prompt: int) -> Iterat
         if "position_ids" in names:
             feed["position_ids"] = np.arange(start, stop)[None]
         logits, *past = run(feed | dict(zip(PAST, past, strict=True)))
-        yield time.perf_counter() - began, logits[0, -1].copy()
+        yield time.perf_counter() - began, logits[0, -1] - logits[0, -1].mean()
         start = stop
 
 

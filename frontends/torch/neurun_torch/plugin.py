@@ -15,6 +15,9 @@ _LISTING_BYTES = 1 << 20
 class Pt2Loader:
     name = "PyTorch .pt2"
 
+    def side_files(self, file: ModelFile) -> set[str]:
+        return set()
+
     def recognises(self, data: bytes) -> bool:
         """What `torch.save` writes counts too, so that its error can say what to do."""
         listing = bytes(data[-_LISTING_BYTES:]) if data[:4] == b"PK\x03\x04" else b""

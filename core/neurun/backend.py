@@ -52,7 +52,7 @@ class ResizableStep(DirectStep, Protocol):
     """The step of a partition whose sizes are free. Given no buffers, its stage need only offer `run_on`."""
 
     def resize(self, arguments: Sequence[int], /) -> object:
-        """Comes before the first run and each change of shape. `Symbols.evaluator` turns `arguments` into sizes."""
+        """Comes before the first run and each change of shape. `Symbols.program` turns `arguments` into sizes."""
 
 
 @runtime_checkable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from numpy import empty, may_share_memory, ndarray
@@ -10,6 +11,8 @@ from neurun.ir.types import Array, DType, Shape
 from neurun.runtime.tensors import READABLE, Tensors, require_room
 
 Slot = tuple[str, Shape, DType]
+
+_MANY_ELEMENTS = 1 << 14
 
 WRITABLE = READABLE | 0x400
 """With NumPy's flag for writeable."""
@@ -52,7 +55,7 @@ def ready_outputs(given: Tensors, slots: Sequence[Slot], inputs: Sequence[Array]
 def destinations(slots: Sequence[Slot], targets: Mapping[str, Array], inputs: Sequence[Array]) -> dict[str, Array]:
     """Those of the caller's arrays that backends can write straight into, and new ones for the other outputs."""
     if not targets:
-        return {name: empty(shape, dtype) for name, shape, dtype in slots}
+        return {name: _new_output(shape, dtype) for name, shape, dtype in slots}
     outputs: dict[str, Array] = {}
     for slot in slots:
         name, shape, dtype = slot
@@ -60,3 +63,12 @@ def destinations(slots: Sequence[Slot], targets: Mapping[str, Array], inputs: Se
             require_room(targets[name], name, shape)
         outputs |= ready_outputs(targets.get(name), [slot], [*inputs, *outputs.values()]) or {name: empty(shape, dtype)}
     return outputs
+
+
+def _new_output(shape: Shape, dtype: DType) -> Array:
+    """Large ones come in few sizes. An output that grows with each run can then reuse memory, instead of new pages."""
+    count = math.prod(shape)
+    if count < _MANY_ELEMENTS:
+        return empty(shape, dtype)
+    step = 1 << count.bit_length() - 4
+    return empty(count + -count % step, dtype)[:count].reshape(shape)

@@ -66,3 +66,13 @@ def test_nesting_is_limited_in_a_graph_too():
 def test_a_bad_time_limit_for_one_run(seconds):
     with pytest.raises(InputError, match="loop_seconds must be a time"):
         Session(countdown()).run(3, loop_seconds=seconds)
+
+
+def test_a_loop_on_the_host_may_start_from_a_large_transposed_constant():
+    table = np.arange(300 * 256, dtype="f4").reshape(300, 256)
+    n, rows, start = placeholder("n", ()), placeholder("rows", (None, 300)), placeholder("start", ())
+    loop = ops.While(
+        condition=Graph([n, rows], positive(n)), body=Graph([n, rows], [n - 1, ops.Concat(axis=0)(rows, rows)])
+    )
+    _, doubled = loop.apply(start, ops.Transpose(permutation=(1, 0))(table))
+    np.testing.assert_array_equal(Session(Graph([start], {"y": doubled})).run(1)["y"], np.tile(table.T, (2, 1)))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from neurun.compiler.folding import dense
 from neurun.compiler.specializing import PendingLoop
 from neurun.ir.graph import Graph
 from neurun.ir.types import Array
@@ -45,7 +46,7 @@ class HostLoop:
         self.turn = later(Graph(fed, [*condition.apply(*after), *(after[i] for i in self._changing)]), usual, ())
 
     def run(self, known: Sequence[Array], arguments: Arguments) -> list[Array]:
-        carried = [known[self._positions[x]] if x.data is None else x.data for x in self._inputs]
+        carried = [known[self._positions[x]] if x.data is None else dense(x.data) for x in self._inputs]
 
         def compute(graph: Any) -> list[Array]:
             launch, inputs = graph.select([carried[i] for i in self._fed], arguments)

@@ -23,6 +23,7 @@ from neurun.ops.size_tensor import size_tensor
 from neurun.runtime.cache import Cache
 from neurun.runtime.executable import Executable, SizedLaunch, Toolchain
 from neurun.runtime.launch import Arguments, FreeAxes
+from neurun.runtime.progress import compiling_shown
 from neurun.runtime.symbols import TYPICAL_BATCH, TYPICAL_LENGTH, Input, SymbolMaker
 
 # A guard that equates two sizes lets the next trace spell both alike, which the passes and backends need.
@@ -96,6 +97,7 @@ class PlanCache:
     def _are_sizes(self, array: Array) -> bool:
         return self._is_free and array.dtype in ("int32", "int64") and 0 < array.size <= MOST_SIZES
 
+    @compiling_shown()
     def _compile(self, example: _Example) -> Executable:
         if not example.arguments:
             return self._trace(example, None, pinned=True)

@@ -14,6 +14,7 @@ from neurun import Limits, TensorType, Value, constant
 from neurun.errors import Invalid, Unsupported
 from neurun.plugin import ModelFile, Results, defer
 from neurun.recipes.basic import convert
+from neurun_onnx.blocked_weights import blocked_form
 from neurun_onnx.contrib import CONTRIB_OPERATORS, standard_nodes
 from neurun_onnx.contrib_schemas import find_contrib_schema
 from neurun_onnx.control import CONTROL_OPERATORS
@@ -103,11 +104,10 @@ class Importer:
             if self._seeding is None:
                 raise Unsupported("random numbers cannot be drawn here")
             values.insert(0, self._seeding.key(node, scope))
-        if integer := integer_form(origin, partial(self._bound, opset=opset, kinds=kinds)):
+        if integer := blocked_form(origin) or integer_form(origin, partial(self._bound, opset=opset, kinds=kinds)):
             lower, values = integer
         elif find_lowering(node.label, opset):
             lower = self._bound(node, opset, kinds, given)
-
         else:
             # A copy, since any part of the parsed model would keep all of it in memory.
             lower = partial(_expand, deepcopy(node), given, {**scope.opsets, node.domain: opset}, self._limits)

@@ -14,7 +14,7 @@ from neurun import ops
 from neurun.formulas.functions import COMPARISONS
 from neurun.ir.graph import Node
 from neurun.ir.parameters import sizes_in
-from neurun.ir.sizes import guarded_equality, scaled
+from neurun.ir.sizes import guarded_equality, maximum, minimum, scaled
 from neurun.ir.types import Array
 from neurun.ir.value import Value, constant
 from neurun.ops.size_tensor import size_tensor
@@ -101,7 +101,8 @@ class SizeFolder:
                 is_arithmetic = name in COMPARISONS or x.dtype != bool
                 return list(map(_ARITHMETIC[name], *_broadcast(node, given))) if is_arithmetic else None
             case ops.Reduce(function=name) if name in _ARITHMETIC and node.outputs[0].type.size == 1 and given[0]:
-                return [reduce(_ARITHMETIC[name], given[0])]
+                # A picture's shorter side should not make one plan for wide pictures and one for tall.
+                return [reduce({"min": minimum, "max": maximum}.get(name) or _ARITHMETIC[name], given[0])]
         return self._moved(node, lambda value: value.numbers())
 
     def _moved(self, node: Node, elements: Callable[[Value], list[Any] | None]) -> list[Any] | None:

@@ -11,7 +11,9 @@ import pickle
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+import tomllib
 from pathlib import Path
 
 from timing import geometric_mean, machine, markdown_table, milliseconds, turn, wait_until_idle
@@ -24,7 +26,7 @@ def serve() -> None:
     import peers
 
     while (request := pickle.load(sys.stdin.buffer)) != "stop":
-        call = peers.neurun(*request) if request else call  # noqa: F821
+        call = peers.neurun(*request, ["acl_neon", "cpu"]) if request else call  # noqa: F821
         times = turn(call)
         wait_until_idle()
         pickle.dump(times, sys.stdout.buffer)
@@ -33,7 +35,14 @@ def serve() -> None:
 
 class Version:
     def __init__(self, checkout: Path) -> None:
-        folders = [checkout / "core", *checkout.glob("backends/*"), *checkout.glob("frontends/*")]
+        # Each checkout has entry points of its own.
+        self._site = tempfile.TemporaryDirectory()
+        (info := Path(self._site.name, "neurun-0.dist-info")).mkdir()
+        (info / "METADATA").write_text("Name: neurun\nVersion: 0\n")
+        groups = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]["entry-points"]
+        lines = [line for group, points in groups.items() for line in (f"[{group}]", *map(" = ".join, points.items()))]
+        (info / "entry_points.txt").write_text("\n".join(lines))
+        folders = [self._site.name, checkout / "core", *checkout.glob("backends/*"), *checkout.glob("frontends/*")]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
         command = [sys.executable, __file__, "--serve"]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)

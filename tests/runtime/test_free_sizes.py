@@ -80,8 +80,13 @@ def test_bits_depend_on_neither_threads_nor_earlier_calls(declared):
 
 def test_memory_is_flat_over_two_thousand_shapes():
     session = Session(convolution(1, "h", "w"))
-    session.run(noise(1, 45, 50, 32))
-    assert growth(lambda n: session.run(np.ones((1, 1 + n // 50, 1 + n % 50, 32), "f4")), 50, 2000) < 20_000
+
+    def step(n):
+        # The same shape comes last each time, since a session may keep the memory of its latest outputs.
+        for height, width in (1 + n // 50, 1 + n % 50), (45, 50):
+            session.run(np.ones((1, height, width, 32), "f4"))
+
+    assert growth(step, 50, 2000) < 20_000
 
 
 def test_a_shape_that_the_model_cannot_take_is_refused_by_its_name():
@@ -157,3 +162,14 @@ def test_shared_keys_are_not_repeated():
     session = Session(model(DECODER, w=np.float32(0.3)))
     session.prepare([(1, 4, 1, 8), (1, 2, 1, 8), (1, 2, 50, 8)])
     assert max(value.type.size for placement in session.placement for value in placement.node.outputs) == 2 * 51 * 8
+
+
+def test_an_output_is_reused_only_once_no_view_of_it_is_left():
+    x = placeholder("x", ("n",))
+    session, kept, addresses = Session(Graph([x], {"y": x + 1})), [], set()
+    for n in range(40):
+        y = session.run(np.full(100_000 + n, n, "f4"))["y"]
+        addresses.add(y.ctypes.data)
+        kept += [y[5:][::2].T] if n % 10 == 0 else []
+    assert [set(view.tolist()) for view in kept] == [{1}, {11}, {21}, {31}]
+    assert len(addresses) <= len(kept) + 2

@@ -17,6 +17,7 @@ from neurun.limits import LOOP_SECONDS
 from neurun.runtime.cache import Cache
 from neurun.runtime.forking import CompileLock
 from neurun.runtime.launch import Execute, Launch, Planner
+from neurun.runtime.recycling import Recycler
 from neurun.runtime.shortcuts import Slot, destinations, ready_arrays, ready_outputs
 from neurun.runtime.state import SessionState
 
@@ -50,6 +51,7 @@ class Entry:
         is_static = all(info.is_static for info, _ in states)
         self._state_shapes = [initial.shape for _, initial in states] if is_static else None
         self._overriding: Cache[Entry] = Cache(lock)
+        self._recycler = Recycler()
         self._recent: Launch | None = None
         self._shortcut: _Shortcut | None = None
         self._one_to_one: tuple[Slot, Slot, Execute] | None = None
@@ -91,7 +93,7 @@ class Entry:
             outputs = self._compute(arrays, targets)
         else:
             _, results, execute = shortcut
-            outputs = destinations(results, targets, arrays)
+            outputs = destinations(results, targets, arrays) if targets else self._recycler.outputs(results)
             self._call(execute, arrays, list(outputs.values()))()
         for name, target in targets.items():
             if outputs[name] is not target:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 
 from numpy import empty, may_share_memory, ndarray
@@ -11,8 +10,6 @@ from neurun.ir.types import Array, DType, Shape
 from neurun.runtime.tensors import READABLE, Tensors, require_room
 
 Slot = tuple[str, Shape, DType]
-
-_MANY_ELEMENTS = 1 << 14
 
 WRITABLE = READABLE | 0x400
 """With NumPy's flag for writeable."""
@@ -54,8 +51,6 @@ def ready_outputs(given: Tensors, slots: Sequence[Slot], inputs: Sequence[Array]
 
 def destinations(slots: Sequence[Slot], targets: Mapping[str, Array], inputs: Sequence[Array]) -> dict[str, Array]:
     """Those of the caller's arrays that backends can write straight into, and new ones for the other outputs."""
-    if not targets:
-        return {name: _new_output(shape, dtype) for name, shape, dtype in slots}
     outputs: dict[str, Array] = {}
     for slot in slots:
         name, shape, dtype = slot
@@ -63,12 +58,3 @@ def destinations(slots: Sequence[Slot], targets: Mapping[str, Array], inputs: Se
             require_room(targets[name], name, shape)
         outputs |= ready_outputs(targets.get(name), [slot], [*inputs, *outputs.values()]) or {name: empty(shape, dtype)}
     return outputs
-
-
-def _new_output(shape: Shape, dtype: DType) -> Array:
-    """Large ones come in few sizes. An output that grows with each run can then reuse memory, instead of new pages."""
-    count = math.prod(shape)
-    if count < _MANY_ELEMENTS:
-        return empty(shape, dtype)
-    step = 1 << count.bit_length() - 4
-    return empty(count + -count % step, dtype)[:count].reshape(shape)

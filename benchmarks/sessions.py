@@ -144,9 +144,9 @@ def loading():
     rows = []
     for backend in ("cpu", "acl_neon"):
         (few_s, few_mib), (many_s, many_mib) = (alone(load_cost, backend, nodes) for nodes in (1000, 10_000))
-        figures = few_s, many_s, many_s / few_s, few_mib, many_mib, many_mib / few_mib
+        figures = few_s, many_s, many_s / few_s, few_mib, many_mib
         rows.append([backend, *(f"{figure:.3g}" for figure in figures)])
-    return markdown_table(["load", "1,000 nodes, s", "10,000", "ratio", "1,000 nodes, MiB", "10,000", "ratio"], rows)
+    return markdown_table(["load", "1,000 nodes, s", "10,000", "ratio", "1,000 nodes, MiB", "10,000"], rows)
 
 
 def main():

@@ -52,7 +52,7 @@ def slice_before_concat(op: ops.Slice, node: Node, uses: Uses) -> Value | None:
             pieces.append((part, [*picks[:axis], Pick(inside.start, len(inside)), *picks[axis + 1 :]]))
         first -= part.shape[axis]
     whole = all(tuple(pick.size for pick in cut) == part.shape for part, cut in pieces)
-    if len(pieces) > 1 and not (whole or uses.sole_producer(x)):
+    if not pieces or (len(pieces) > 1 and not (whole or uses.sole_producer(x))):
         return None
     return concat(*itertools.starmap(picked, pieces))
 

@@ -18,7 +18,8 @@ INTRODUCTION = """\
 The `cpu` column lists the types of first input that the suite covers; `q` marks a quantized type. The other columns
 say on which of them a backend passes every case. A fraction counts the cases passed where it declines the rest, which
 then run on the next backend in a session's list. `graph` stands for the cases of several nodes. "core" marks an
-operation that is never placed on the backend: the core resolves it, and hands on the nodes inside.
+operation that is never placed on the backend: the core resolves it, and hands on the nodes inside. It does the same
+with each If or While that a backend does not take whole, as when its shapes change.
 """
 
 Result = dict[str, Any]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 TargetName = Literal[
-    "amx", "avx512_bf16", "avx512_vbmi", "avx512", "avx512bw", "avx2_vnni", "avx2",
+    "amx", "avx512_amd", "avx512_bf16", "avx512_vbmi", "avx512", "avx512bw", "avx2_vnni", "avx2",
     "neon_i8mm", "neon_dot", "neon", "generic",
 ]  # fmt: skip
 
@@ -84,6 +84,11 @@ class Target:
         return "avx512f" in self.features
 
     @property
+    def has_separate_adders(self) -> bool:
+        """Whether floats are added without taking a multiplier's turn. Only AMD's processors have SSE4a."""
+        return "sse4a" in self.features
+
+    @property
     def multiplies_by_lane(self) -> bool:
         """Whether a multiply-add can take one lane of a register as its factor."""
         return self.family == "arm"
@@ -103,6 +108,7 @@ TARGETS = {
     target.name: target.on(f"{'aarch64' if target.family == 'arm' else 'x86_64'}-unknown-linux-gnu")
     for target in (
         Target("amx", "x86", "x86-64-v4", (*_VBMI, "avx512bf16", *_AMX), 64, 32, _VNNI, _PAIRS, has_amx=True),
+        Target("avx512_amd", "x86", "x86-64-v4", (*_VBMI, "avx512bf16", "sse4a"), 64, 32, _VNNI, _PAIRS),
         Target("avx512_bf16", "x86", "x86-64-v4", (*_VBMI, "avx512bf16"), 64, 32, _VNNI, _PAIRS),
         Target("avx512_vbmi", "x86", "x86-64-v4", _VBMI, 64, 32, _VNNI, _PAIRS),
         Target("avx512", "x86", "x86-64-v4", (*_AVX512, "avx512vnni"), 64, 32, _VNNI, _PAIRS),

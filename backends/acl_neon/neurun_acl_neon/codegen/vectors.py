@@ -189,8 +189,8 @@ class Vectors(Builder):
                 part = self._shuffle_bytes(spread, control)
                 merged = self.op("or", merged, part) if index else part
             return self.bitcast(merged, "i4")
-        if self.target.family == "arm" and rows[0].lanes == 2 * lanes:
-            return self._interleave_eight(rows)
+        if rows[0].lanes == 2 * lanes:
+            return self._interleave_eight(rows) if self.target.family == "arm" else self._interleave_thirty_two(rows)
         if self.target.family == "arm":
             # As 32-bit words, each row loads straight into its lane.
             joined = Reg("poison", "i4", 4)
@@ -216,6 +216,16 @@ class Vectors(Builder):
         registers = list(map(zipped, pairs))
         halves = [self.shuffle(registers[0], registers[-1], picks[first : first + 16]) for first in (0, 16)]
         return self.concatenate([self.bitcast(half, "i4") for half in halves])
+
+    def _interleave_thirty_two(self, rows: Sequence[Reg]) -> Reg:
+        """Two rows fill a register, and each vector is one shuffle of two registers."""
+        if len(rows) == 1:
+            return self.convert("zext", rows[0], "i4")
+        padded = [*rows, *[Reg("poison", rows[0].kind, 32)] * (4 - len(rows))]
+        first, second = self.concatenate(padded[:2]), self.concatenate(padded[2:] if rows[2:] else padded[:2])
+        picks = [min(row, len(rows) - 1) * 32 + lane for lane in range(32) for row in range(4)]
+        name, controls = "llvm.x86.avx512.vpermi2var.qi.512", (literals(picks[at : at + 64], "u1") for at in (0, 64))
+        return self.concatenate([self.bitcast(self.call(name, "u1", 64, first, c, second), "i4") for c in controls])
 
     def round_to_int(self, x: Reg) -> Reg:
         """Half to even. On x86, NaN and whatever does not fit give the least int32."""

@@ -153,7 +153,7 @@ class Emitter:
             self.bias_bytes, self.step_bytes = 0, kernel.weight_stride
             self.block_bytes = kernel.channels * size_of(self.weight)
 
-    def _row(self, tile: Index, row: Index) -> Reg:
+    def row(self, tile: Index, row: Index) -> Reg:
         b, kernel = self.b, self.kernel
         return b.offset(b.read(b.offset(self.rows, row, 8), "ptr"), tile, kernel.pixels * kernel.patch.pixel_stride)
 
@@ -183,7 +183,7 @@ class Emitter:
         b, patch, run_bytes = self.b, self.kernel.patch, self.steps * self.step_bytes
 
         def row(row_index: Index, *totals: Reg) -> Sequence[Reg]:
-            inputs = self._row(tile, row_index)
+            inputs = self.row(tile, row_index)
             row_weights = b.offset(b.offset(weights, self.bias_bytes), row_index, patch.runs * run_bytes)
 
             def run(index: Index, *totals: Reg) -> Sequence[Reg] | None:
@@ -319,7 +319,7 @@ class Emitter:
             return add(b.offset(inputs, whole * width), rest, sums) if rest else sums
 
         def row(index: Index, *sums: Reg) -> list[Reg]:
-            inputs = self._row(tile, index)
+            inputs = self.row(tile, index)
             return b.loop(patch.runs, lambda i, *sums: run(b.offset(inputs, i, patch.run_stride), sums), *sums)
 
         parts = b.loop(patch.rows, row, *[literal(0, "i4", b.lanes)] * kernel.pixels)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import platform
+import struct
 import sys
 from dataclasses import replace
 from functools import cache
@@ -17,8 +18,11 @@ from neurun_acl_neon.targets import TARGETS, Target, TargetName
 _ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 # NumPy's name for each of LLVM's features, where it is not the same in capitals.
 _NUMPY_NAMES = {"fma": "FMA3", "bmi2": "AVX2", "neon": "ASIMD", "dotprod": "ASIMDDP", "fullfp16": "ASIMDHP"}
-# What NumPy does not tell of. On x86: a subleaf of CPUID's leaf 7, and a bit of EDX:EAX. On Arm: a bit of AT_HWCAP2.
-_LEAF_7_BITS = {"avxvnni": (1, 4), "amx_bf16": (0, 32 + 22), "amx_tile": (0, 32 + 24), "amx_int8": (0, 32 + 25)}
+# What NumPy does not tell of. On x86: CPUID's leaf and subleaf, a register, and its bit. On Arm: a bit of AT_HWCAP2.
+_CPUID_BITS = {
+    "avxvnni": (7, 1, "eax", 4), "amx_bf16": (7, 0, "edx", 22), "amx_tile": (7, 0, "edx", 24),
+    "amx_int8": (7, 0, "edx", 25), "sse4a": (0x80000001, 0, "ecx", 6),
+}  # fmt: skip
 _HWCAP2_BITS = {"i8mm": 13, "bf16": 14}
 
 
@@ -31,19 +35,21 @@ def host_triple() -> str:
     return f"{_ARCHITECTURES[machine]}-{'pc-windows-elf' if sys.platform == 'win32' else 'unknown-linux-gnu'}"
 
 
-def _cpuid_leaf_7(subleaf: int) -> int:
-    # push rbx; mov eax, 7; mov ecx, subleaf; cpuid; shl rdx, 32; or rax, rdx; pop rbx; ret
-    code = MappedCode(Code(bytes.fromhex(f"53b807000000b9{subleaf:02x}0000000fa248c1e2204809d05bc3"), {"cpuid": 0}, {}))
-    return int(ctypes.CFUNCTYPE(ctypes.c_uint64)(code.addresses["cpuid"])())
+def _cpuid(leaf: int, subleaf: int, register: str) -> int:
+    # push rbx; mov eax, leaf; mov ecx, subleaf; cpuid; mov eax, register; pop rbx; ret
+    source = 0xC0 + 8 * ("eax", "ecx", "edx").index(register)
+    data = struct.pack("<2sIsI3sB2s", b"\x53\xb8", leaf, b"\xb9", subleaf, b"\x0f\xa2\x89", source, b"\x5b\xc3")
+    code = MappedCode(Code(data, {"cpuid": 0}, {}))
+    return int(ctypes.CFUNCTYPE(ctypes.c_uint32)(code.addresses["cpuid"])())
 
 
 @cache
 def _has(feature: str) -> bool:
     from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
-    if feature in _LEAF_7_BITS:
-        subleaf, bit = _LEAF_7_BITS[feature]
-        is_there = _has("avx2") and bool(_cpuid_leaf_7(subleaf) >> bit & 1)
+    if feature in _CPUID_BITS:
+        leaf, subleaf, register, bit = _CPUID_BITS[feature]
+        is_there = _has("avx2") and bool(_cpuid(leaf, subleaf, register) >> bit & 1)
         return is_there and (feature != "amx_tile" or request_amx())
     if feature in _HWCAP2_BITS:
         return _has("neon") and bool(arm_capabilities() >> _HWCAP2_BITS[feature] & 1)

@@ -93,7 +93,8 @@ def _channels_at_a_time(target: Target, arithmetic: Arithmetic, channels: int) -
     """Arm loads and stores eight bytes, or two vectors, in one instruction, but four bytes only into a lane."""
     double = 2 * target.lanes
     wastes_little = channels % double == 0 or channels > 4 * double
-    return double if target.family == "arm" and arithmetic.total != "f8" and wastes_little else target.lanes
+    is_quicker = target.family == "arm" or ("avx512vbmi" in target.features and arithmetic == target.byte_dot)
+    return double if is_quicker and arithmetic.total != "f8" and wastes_little else target.lanes
 
 
 def _lower_depthwise(lowering: Lowering, group: Group) -> None:

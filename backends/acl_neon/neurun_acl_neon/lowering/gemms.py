@@ -50,6 +50,7 @@ class Options(NamedTuple):
     input_sum_factor: int = 0
     narrow: Narrow | None = None
     steps_fit_int16: bool = False
+    is_balanced: bool = False  # for `FastGemm`
 
 
 PLAIN = Options()
@@ -74,6 +75,7 @@ class Multiplier:
             epilogue_cycles=formula_cycles(walk.epilogue.formula) + 0.5,
             may_flatten=sizes.is_fixed(channels) and walk.epilogue.is_flat and channels == walk.epilogue.channels,
             sums_inputs=bool(options.input_sum_factor),
+            is_balanced=options.is_balanced,
         )
         if not sizes.is_fixed(patch.pixel_stride):
             problem = replace(problem, pixel_limit=MOST_PIXELS_APART)

@@ -15,6 +15,7 @@ from neurun_acl_neon.jobs import Items, Job, Split, cycles_for, each
 from neurun_acl_neon.kernels.gemm import Patch
 from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.lowering.epilogues import BoundEpilogue, EpilogueBuilder, Walk
+from neurun_acl_neon.lowering.fast_inner_product import Balanced, balancing_cycles
 from neurun_acl_neon.lowering.gemms import PLAIN, Multiplier, Options, Panel, panel_buffers, some_blocks
 from neurun_acl_neon.lowering.product_costs import MANY_PIXELS
 from neurun_acl_neon.lowering.quantized_arithmetic import Filters, Staged, refusal, staged_product
@@ -24,6 +25,8 @@ from neurun_acl_neon.targets import FLOAT, Arithmetic, Target
 from neurun_acl_neon.views import Ref, View, grain
 
 _FEW_ROWS, _WEIGHTS_WORTH_NARROWING = 16, 1 << 16
+# The fast inner product rounds a little worse and takes longer to compile, so it has to earn its place.
+_FAST_ENOUGH = 0.94
 _SHORT_SUM, _WELL_WITHIN_INT16 = 1024, 32000
 
 
@@ -92,13 +95,34 @@ def lower_packed(lowering: Lowering, group: Group) -> None:
     narrow = exact_narrow_type(filters.centered, lowering.target) if may_narrow else None
     options = Options(-shift, narrow, steps_fit_int16(lowering.target, op, filters))
     multiplier = flat_multiplier(lowering.target, op.arithmetic, x, epilogue, depth, channels, options)
-    if op.arithmetic == FLOAT and (
-        job := sparse_job(lowering.target, x, filters, epilogue, multiplier.cycles_per_pixel)
-    ):
+    jobs = None
+    if op.arithmetic == FLOAT:
+        given = lowering.target, x, filters, epilogue, multiplier.cycles_per_pixel
+        sparse = sparse_job(*given)
+        jobs = [sparse] if sparse else None if narrow else _fast_inner_product_jobs(*given)
+    if jobs is None:
+        panels = multiplier.cache_sized(multiplier.pack((filters.element, zero_point), filters.sources, arrange))
+        jobs = [flat_job(multiplier, x, epilogue, panels)]
+    for job in jobs:
         lowering.add(job)
-        return
-    panels = multiplier.cache_sized(multiplier.pack((filters.element, zero_point), filters.sources, arrange))
-    lowering.add(flat_job(multiplier, x, epilogue, panels))
+
+
+def _fast_inner_product_jobs(
+    target: Target, x: View, filters: Filters, epilogue: BoundEpilogue, plain_cycles: float
+) -> list[Job] | None:
+    """None where the plain product, at `plain_cycles` for each pixel, is about as quick."""
+    pixels, channels = x.size // x.shape[-1], len(filters.bias)
+    if not target.has_separate_adders or (sizes.is_fixed(pixels) and pixels < _FEW_ROWS):
+        return None
+    depth, inputs = filters.sources[0].size // channels, Balanced.allocate_inputs(x, target)
+    multiplier = flat_multiplier(target, FLOAT, inputs, epilogue, depth, channels, Options(is_balanced=True))
+    if multiplier.cycles_per_pixel + balancing_cycles(target, depth) > _FAST_ENOUGH * plain_cycles:
+        return None
+    balanced = Balanced(filters, x)
+    if not balanced.is_possible(target):
+        return None
+    panels = multiplier.cache_sized(multiplier.pack("balanced", filters.sources, balanced.arrange))
+    return [balanced.balancing_job(inputs, target), flat_job(multiplier, inputs, epilogue, panels)]
 
 
 def flat_multiplier(

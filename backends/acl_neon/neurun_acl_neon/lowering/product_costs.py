@@ -11,6 +11,7 @@ from neurun_acl_neon.codegen.amx import MOST_ROWS
 from neurun_acl_neon.codegen.builder import size_of
 from neurun_acl_neon.kernels.amx_gemm import AmxGemm, steps_per_product
 from neurun_acl_neon.kernels.arm_gemm import HALF_LANES, BytePairGemm, HalfGemm, MatrixGemm
+from neurun_acl_neon.kernels.fast_inner_product import FastGemm
 from neurun_acl_neon.kernels.gemm import Gemm, steps_per_load
 from neurun_acl_neon.targets import BFLOAT16, BYTE_PAIRS, FLOAT16, Arithmetic, Target
 
@@ -22,6 +23,8 @@ MANY_PIXELS = 3360
 # On Arm, what a loop does besides multiplying and loading; and what each such instruction, or a load, adds. Large cores
 # hide them, and small ones do not.
 _LOOP_INSTRUCTIONS, _CYCLES_PER_OTHER_INSTRUCTION = 4, 0.3
+# The epilogue of so many totals fits in the processor's queue beside the next tile's products.
+_MOST_OVERLAPPED = 16
 # To load a register of AMX; to start and end a tile; and to pass a vector of totals through memory.
 _AMX_CYCLES_PER_LOAD, _AMX_CYCLES_PER_TILE, _AMX_CYCLES_PER_TOTAL = 20, 100, 2.0
 
@@ -45,6 +48,7 @@ class Problem:
     may_flatten: bool
     pixel_limit: int = _MOST_PIXELS
     sums_inputs: bool = False
+    is_balanced: bool = False  # for the fast inner product
 
     @property
     def lanes(self) -> int:
@@ -58,7 +62,7 @@ class Problem:
 
     def blocks(self, is_packed: bool) -> Iterator[tuple[int, int]]:
         """The channels and the fold of each kind of block that is worth a look."""
-        if self.arithmetic not in (FLOAT16, BYTE_PAIRS):
+        if self.arithmetic not in (FLOAT16, BYTE_PAIRS) and not self.is_balanced:
             yield from self.whole_vectors(1)
             folds = (2, 4, 8, 16) if is_packed and self.arithmetic.total != "f8" else ()
             yield from ((self.channels, n) for n in folds if n <= self.lanes and self.channels * n <= 6 * self.lanes)
@@ -101,8 +105,10 @@ class Problem:
         return max(pixels * vectors / rate, (pixels + vectors) / 2, latency) + 0.08 * pixels + 0.25 * vectors
 
     def tile_cycles(self, pixels: int, channels: int, fold: int) -> float:
-        multiplying = self.steps(fold) * self.step_cycles(pixels, self.vectors(channels, fold), fold)
-        return multiplying + self.storing(pixels, channels, fold)[0] + 3 * self.stretches + 8
+        vectors, storing = self.vectors(channels, fold), self.storing(pixels, channels, fold)[0]
+        if self.target.has_masks and pixels * vectors > _MOST_OVERLAPPED and not self.sums_inputs:
+            storing *= 1.3
+        return self.steps(fold) * self.step_cycles(pixels, vectors, fold) + storing + 3 * self.stretches + 8
 
     def cover(self, count: int, channels: int, fold: int) -> tuple[float, int, int]:
         """The cycles, the tile's pixels, and the pixels of a last tile, which overlaps if it is as large."""
@@ -187,7 +193,28 @@ class HalfProblem(Problem):
         return pixels * self.vectors(channels, 1) * 2 * (self.epilogue_cycles + 1.5), False
 
 
-PROBLEMS = Problem, AmxProblem, MatrixProblem, BytePairProblem, HalfProblem
+@dataclass(frozen=True)
+class FastProblem(Problem):
+    kernel = FastGemm
+
+    def blocks(self, is_packed: bool) -> Iterator[tuple[int, int]]:
+        if self.is_balanced:
+            yield from self.whole_vectors(1)
+
+    def most_pixels(self, channels: int, fold: int) -> int:
+        # A pair's weights, a pixel's two factors, and their two sums.
+        vectors = self.vectors(channels, fold)
+        return min(max((self.target.registers - 2 * vectors - 4) // vectors, 0), self.pixel_limit)
+
+    def storing(self, pixels: int, channels: int, fold: int) -> tuple[float, bool]:
+        return pixels * self.vectors(channels, 1) * (self.epilogue_cycles + 1.2), False
+
+    def step_cycles(self, pixels: int, vectors: int, fold: int) -> float:
+        """Three products in the time of two, at best."""
+        return max(pixels * vectors / 2.8, (pixels + vectors) / 1.9, 3) + 0.08 * pixels + 0.2 * vectors
+
+
+PROBLEMS = Problem, FastProblem, AmxProblem, MatrixProblem, BytePairProblem, HalfProblem
 
 
 @lru_cache(maxsize=4096)

@@ -68,6 +68,7 @@ static inline int has_feature(unsigned leaf, unsigned subleaf, int word, int bit
 
 #define HAS_fma has_feature(1, 0, ECX, 12, 0x06)
 #define HAS_f16c has_feature(1, 0, ECX, 29, 0x06)
+#define HAS_sse4a has_feature(0x80000001, 0, ECX, 6, 0)
 #define HAS_avx2 has_feature(7, 0, EBX, 5, 0x06)
 #define HAS_bmi2 has_feature(7, 0, EBX, 8, 0)
 #define HAS_avxvnni has_feature(7, 1, EAX, 4, 0x06)

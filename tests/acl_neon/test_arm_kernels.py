@@ -21,6 +21,7 @@ from tests.acl_neon.narrow_layers import (
     picking_layer,
     rounded,
 )
+from tests.acl_neon.test_offset_totals import EVERY_BYTE, FORMS, offset_layer
 
 pytestmark = pytest.mark.xdist_group("arm")
 
@@ -98,6 +99,7 @@ def test_bytes_give_the_same_bits_as_cpu(run_on_arm, target):
         # zero point; with one of 2**4 the steps are far beyond int16.
         *(extreme_product(*form) for form in ((-128, 0, 2**14), (-127, 3, 2**14), (-127, -4, 2**14), (-127, 0, 2**4))),
     ]
+    cases += [(offset_layer(bias, scale), EVERY_BYTE) for bias, scale, _ in FORMS]
     for case, got in zip(cases, run_on_arm(target, cases), strict=True):
         np.testing.assert_array_equal(got, on_cpu(*case))
 

@@ -11,6 +11,7 @@ import numpy as np
 from neurun.formulas.expression import Formula, Term
 from neurun.plugin import integer_range
 from neurun_acl_neon.codegen.builder import Reg, kind_of, literal, size_of
+from neurun_acl_neon.codegen.offset_totals import SCALE_OFFSET_TOTAL
 from neurun_acl_neon.codegen.simplify import simplified
 from neurun_acl_neon.codegen.vectors import Vectors
 
@@ -108,6 +109,8 @@ def _render(b: Vectors, formula: Formula, lanes: int, term: Term, arguments: lis
             return b.lookup(np.frombuffer(term.payload, term.dtype), cast(b, arguments[0], "i4"))
     x, *others = (cast(b, argument, kind) for argument, kind in zip(arguments, kinds, strict=True))
     match term.primitive:
+        case name if name == SCALE_OFFSET_TOTAL:
+            return b.intrinsic("fma", b.bitcast(x, "f4"), others[0], b.pinned(others[1]))
         case "bitcast":
             return b.bitcast(x, kind)
         case "select":

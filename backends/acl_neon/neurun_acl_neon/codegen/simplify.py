@@ -8,6 +8,7 @@ from functools import lru_cache
 from neurun.formulas.expression import Expr, Formula, Term, operand
 from neurun.plugin import integer_range
 from neurun_acl_neon.codegen.elementary import EXPANSIONS
+from neurun_acl_neon.codegen.offset_totals import OFFSET, SCALE_OFFSET_TOTAL
 
 
 @lru_cache(maxsize=1024)
@@ -42,6 +43,8 @@ def magnitude(formula: Formula, position: int, float_operands: float) -> float:
     match term.primitive:
         case "const":
             return abs(term.payload) if math.isfinite(term.payload) else math.inf
+        case name if name == SCALE_OFFSET_TOTAL:
+            return OFFSET
         case "round_into":
             return float(max(map(abs, term.payload)))
         case "operand" if term.dtype.kind == "f":

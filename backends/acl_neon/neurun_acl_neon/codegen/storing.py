@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -16,6 +16,8 @@ from neurun.formulas.numbers import every_value
 from neurun.plugin import Array, integer_range, sizes
 from neurun_acl_neon.codegen.bfloat16 import TO_BFLOAT16
 from neurun_acl_neon.codegen.builder import Reg, kind_of, literal, size_of
+from neurun_acl_neon.codegen.cursor import Cursor
+from neurun_acl_neon.codegen.offset_totals import SCALE_OFFSET_TOTAL
 from neurun_acl_neon.codegen.rendering import cast, combine, in_memory, render_abreast, round_into
 from neurun_acl_neon.codegen.simplify import magnitude, simplified
 from neurun_acl_neon.codegen.vectors import Vectors
@@ -115,6 +117,8 @@ def store_results(
     ending = _final_requantization(formula, float_operands) if b.target.family != "any" else None
     is_bfloat16 = formula.terms[-1].primitive == TO_BFLOAT16
     before_packing = ending.steps if ending else Formula(formula.terms[:-1]) if is_bfloat16 else formula
+    # Narrow results seldom fill two neighbouring vectors.
+    address = Cursor(b, pointer).at if size_of(kind) >= 4 else partial(b.offset, pointer)
     for batch in _batches(_rendered(b, before_packing, pieces, lanes), together):
         group, results = [piece for piece, _ in batch], [result for _, result in batch]
         if is_bfloat16:
@@ -123,7 +127,7 @@ def store_results(
             packed = _requantize(b, ending, results, kind, together, steps_fit_int16)
         else:
             packed = _pack(b, results if table is None else _filled(results, together), kind, together)
-        _store_group(b, packed if table is None else b.lookup_bytes(table, packed), pointer, group, lanes)
+        _store_group(b, packed if table is None else b.lookup_bytes(table, packed), address, group, lanes)
 
 
 def _batches(items: Iterable[T], count: int) -> Iterator[list[T]]:
@@ -136,7 +140,8 @@ def _batches(items: Iterable[T], count: int) -> Iterator[list[T]]:
 def _rendered(b: Vectors, formula: Formula, pieces: Iterable[Piece], lanes: int) -> Iterator[tuple[Piece, Reg]]:
     """A long formula's instructions wait for each other, and a processor's queue holds those of only a few vectors."""
     is_long = sum(term.primitive not in ("const", "operand") for term in simplified(formula).terms) >= _LONG_FORMULA
-    abreast = b.target.registers // 8 if is_long else 1
+    # Arm loads or stores two neighbouring vectors at once, unless a store comes between them.
+    abreast = b.target.registers // 8 if is_long else 2 if b.target.family == "arm" else 1
     for batch in _batches(pieces, abreast):
         yield from zip(batch, render_abreast(b, formula, [piece.operands() for piece in batch], lanes), strict=True)
 
@@ -152,9 +157,8 @@ def _filled(parts: list[Reg], count: int) -> list[Reg]:
 
 def _is_total_times_multiplier(formula: Formula) -> bool:
     *others, last = [term for term in formula.terms if term.primitive != "cast" or term.dtype != "float32"]
-    return (
-        last.primitive == "mul" and len(others) == 2 and all(term.primitive in ("operand", "const") for term in others)
-    )
+    is_alone = len(others) == len(last.arguments) and all(term.primitive in ("operand", "const") for term in others)
+    return last.primitive in ("mul", SCALE_OFFSET_TOTAL) and is_alone
 
 
 def _requantize(
@@ -186,7 +190,7 @@ def _pack(b: Vectors, results: list[Reg], kind: str, together: int) -> Reg:
     return cast(b, b.concatenate(_filled(results, together)), kind)
 
 
-def _store_group(b: Vectors, packed: Reg, pointer: Reg, group: Sequence[Piece], lanes: int) -> None:
+def _store_group(b: Vectors, packed: Reg, address: Callable[[int], Reg], group: Sequence[Piece], lanes: int) -> None:
     """Pieces that follow one another in memory leave in one store."""
     size, first = size_of(packed.kind), 0
     for last, piece in enumerate(group):
@@ -196,10 +200,6 @@ def _store_group(b: Vectors, packed: Reg, pointer: Reg, group: Sequence[Piece], 
         most = count if sizes.is_fixed(count) else (last - first + 1) * lanes
         width = max(1 << (most - 1).bit_length(), lanes)
         picks = [min(first * lanes + i, packed.lanes) for i in range(width)]
-        b.store(
-            packed if width == packed.lanes and not first else b.shuffle(packed, None, picks),
-            pointer,
-            group[first].offset,
-            count,
-        )
+        stored = packed if width == packed.lanes and not first else b.shuffle(packed, None, picks)
+        b.store(stored, address(group[first].offset), count=count)
         first = last + 1

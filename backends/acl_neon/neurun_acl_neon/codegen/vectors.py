@@ -55,6 +55,10 @@ class Vectors(Builder):
     def broadcast(self, pointer: Reg, kind: str, offset: int = 0, lanes: int = 0) -> Reg:
         return self.splat(self.read(pointer, kind, 0, offset), lanes or self.lanes)
 
+    def first_lane(self, x: Reg, lanes: int) -> Reg:
+        """The others are arbitrary. LLVM would rather load a broadcast, for which Arm must first add up the address."""
+        return self.opaque(self.value(f"insertelement {type_text(x.kind, lanes)} poison, {x}, i32 0", x.kind, lanes))
+
     def load_each(self, pointer: Reg, kind: str, offsets: Sequence[int], lanes: int) -> Reg:
         """Lane i from `offsets[i]`, by one load for each stretch of a vector's length."""
         size, first = size_of(kind), offsets[0]
@@ -147,6 +151,13 @@ class Vectors(Builder):
         if constraint is None:
             return total
         return self.value(f'call {total.type} asm "", "={constraint},0"({total})', total.kind, total.lanes)
+
+    def base(self, pointer: Reg) -> Reg:
+        """On Arm, loads and stores take this very pointer and a displacement.
+
+        In a loop LLVM would choose its own, and those below it then need a subtraction each.
+        """
+        return self.value(f'call ptr asm "", "=r,0"({pointer})', "ptr") if self.target.family == "arm" else pointer
 
     def pinned(self, x: Reg) -> Reg:
         """On Arm, it is computed before the loads and the pinned vectors that follow it in the text.

@@ -44,7 +44,7 @@ class AmxGemm(Gemm):
         rows, arrays = words.array(self.patch.rows), self.epilogue.pointers(words)
         tiles = _computed(b, sizes.ceil_div(count, self.MOST_PIXELS))
         pixels = _computed(b, sizes.ceil_div(count, tiles))
-        emitter = _AmxEmitter(self, b, rows, Fetcher(b, words) if self.fetches_ahead else None, pixels)
+        emitter = _AmxEmitter(self, b, rows, Fetcher(b, words) if self.bytes_per_fetch else None, pixels)
 
         def tile(tile_index: Index) -> None:
             first = _computed(b, sizes.minimum(b.size(tile_index) * pixels, count - pixels))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from neurun_acl_neon.codegen.builder import Index, Reg, literal
 from neurun_acl_neon.codegen.vectors import Vectors
@@ -46,6 +47,7 @@ class _MatrixEmitter(Emitter):
         b, kernel, totals = self.b, self.kernel, list(carried)
         name, kind = ("bfmmla", "B2") if kernel.arithmetic == BFLOAT16 else ("smmla.v4i32.v16i8", "i1")
         lanes_in_run = -(-kernel.patch.length // kernel.arithmetic.depth)
+        streamed = self.streamed_weights(weights, steps)
         for first in steps[::2]:
             count = min(4, min(2 * steps.stop, lanes_in_run) - 2 * first)
             loaded = [
@@ -55,7 +57,7 @@ class _MatrixEmitter(Emitter):
             halves = [(0, 1, 4, 5), (2, 3, 6, 7)][: steps.stop - first]
             paired = [[b.pinned(b.shuffle(loaded[x], loaded[y], half)) for half in halves] for x, y in self._pairs]
             for half in range(len(halves)):
-                for v, vector in self.streamed_weights(weights, first + half):
+                for v, vector in islice(streamed, self.vectors):
                     for pair, factors in enumerate(paired):
                         total, both = totals[pair * self.vectors + v], (vector, factors[half])
                         product = b.call(

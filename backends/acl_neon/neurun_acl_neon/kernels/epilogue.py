@@ -12,6 +12,7 @@ from neurun.formulas.expression import Formula
 from neurun.plugin import sizes
 from neurun_acl_neon.codegen.builder import Index, Reg
 from neurun_acl_neon.codegen.kernel import Words
+from neurun_acl_neon.codegen.offset_totals import addend_operands
 from neurun_acl_neon.codegen.storing import Piece, store_results
 from neurun_acl_neon.codegen.vectors import Vectors
 
@@ -68,6 +69,7 @@ class Epilogue:
         # Registers are short in an epilogue. A vector is kept only where loading it again would take a shuffle, or on
         # Arm, whose arithmetic cannot read memory, where it serves every pixel.
         kept: dict[tuple[Reg, int, int], Reg] = {}
+        overwritten = {pointers[position] for position in addend_operands(self.formula)}
 
         def load(pointer: Reg, array: Access, total: Total) -> Reg:
             start = total.pixel * array.pixel + total.channel * array.channel
@@ -81,7 +83,7 @@ class Epilogue:
                     else b.broadcast(pointer, array.kind, start)
                 )
                 is_worth_it = b.target.family == "arm" and sizes.same(array.pixel, 0) and len(kept) < _MOST_KEPT
-                return kept.setdefault(key, x) if is_worth_it else x
+                return kept.setdefault(key, x) if is_worth_it and pointer not in overwritten else x
             places = (divmod(total.channel + lane, self.channels) for lane in range(total.length))
             offsets = [(total.pixel + pixel) * array.pixel + channel * array.channel for pixel, channel in places]
             return kept.setdefault(key, b.load_each(pointer, array.kind, offsets, b.lanes))

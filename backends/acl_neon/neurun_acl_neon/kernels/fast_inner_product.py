@@ -208,8 +208,7 @@ class _FastEmitter(Emitter):
     def _sums(self, inputs: Reg, weights: Reg, starts: Sequence[Reg], is_direct: bool) -> list[Reg]:
         """For as many pixels as there are `starts` for."""
         b, pixels = self.b, range(len(starts) // self.vectors)
-        fetches = -(-3 * self.step_bytes // 256)
-        fetch = self.fetcher.reserve(self._pairs, 3, fetches) if self.fetcher and not is_direct else None
+        fetch = None if is_direct else self.prefetching(self._pairs, 3)
 
         def plainly(factors: Reg, vectors: Sequence[Reg], totals: Sequence[Reg]) -> list[Reg]:
             own = [b.broadcast(factors, "f4", pixel * self._stride) for pixel in pixels]

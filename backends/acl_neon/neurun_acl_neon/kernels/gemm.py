@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from neurun.plugin import sizes
 from neurun_acl_neon.codegen.builder import Index, Reg, literal, literals, size_of
+from neurun_acl_neon.codegen.cursor import Cursor
 from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.vectors import Vectors
 from neurun_acl_neon.kernels.epilogue import Epilogue, Total, vector_spans
@@ -15,8 +17,7 @@ from neurun_acl_neon.targets import Arithmetic, Target
 
 Narrow = Literal["bfloat16", "float16"]
 
-# Of weights. With four tiles or more in a call, that is enough to fetch every line of as many other weights.
-_BYTES_READ_PER_FETCH = 256
+_MOST_UNROLLED_PRODUCTS = 192
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Gemm(Kernel):
     different inputs of one channel and are added up at the end, which fills vectors when channels are few.
     If `flat`, the totals of neighbouring pixels are closed up into whole vectors for the epilogue.
     With a `weight_stride`, weights are instead a plain matrix of inputs by channels, and there is no bias.
-    If it `fetches_ahead`, two last words give memory to bring into cache meanwhile, and its bytes for each step.
+    With `bytes_per_fetch`, it prefetches a cache line whenever it has read so many bytes of weights. Two last words
+    give the memory to bring in, and its bytes for each step.
     `input_sum_factor` times the sum of a pixel's inputs is added to its totals: the weights' zero point.
     Packed float32 weights that fit a `narrow` type exactly are stored in it.
 
@@ -54,13 +56,13 @@ class Gemm(Kernel):
     flat: bool = False
     weight_stride: int | None = None
     input_sum_factor: int = 0
-    fetches_ahead: bool = False
+    bytes_per_fetch: int = 0
     narrow: Narrow | None = None
 
     def emit(self, b: Vectors, words: Words) -> None:
         tiles, blocks, weights = words.integer(), words.integer(), words.pointer()
         rows, arrays = words.array(self.patch.rows), self.epilogue.pointers(words)
-        emitter = self.emitter(b, rows, Fetcher(b, words) if self.fetches_ahead else None)
+        emitter = self.emitter(b, rows, Fetcher(b, words) if self.bytes_per_fetch else None)
 
         def tile(tile_index: Index) -> None:
             sums = emitter.input_sums(tile_index) if self.input_sum_factor else None
@@ -105,6 +107,15 @@ def _picked(b: Vectors, parts: Sequence[Reg], positions: Sequence[int]) -> Reg:
         ]
         result, picks = b.shuffle(result, parts[index], [*picks, *padding]), list(range(len(positions)))
     return result if picks == list(range(len(positions))) else b.shuffle(result, None, [*picks, *padding])
+
+
+def _single_loads(steps: range, most: int) -> Iterator[tuple[int, int]]:
+    """The first step and the count of steps for each load. Only a power of two of them takes one instruction."""
+    first = steps.start
+    while first < steps.stop:
+        count = min(most, 1 << (steps.stop - first).bit_length() - 1)
+        yield first, count
+        first += count
 
 
 class Fetcher:
@@ -193,27 +204,33 @@ class Emitter:
 
         return b.loop(patch.rows, row, *totals)
 
+    def prefetching(self, turns: int, steps: int) -> Callable[[Index], None] | None:
+        """See `Fetcher.reserve`."""
+        if not self.fetcher:
+            return None
+        return self.fetcher.reserve(turns, steps, -(-steps * self.step_bytes // self.kernel.bytes_per_fetch))
+
     def run(self, inputs: Reg, weights: Reg, *carried: Reg) -> Sequence[Reg]:
         b, kernel, totals = self.b, self.kernel, list(carried)
         unrolled = max(self.together, min(28 // len(totals), 2 if len(totals) > 4 else 4))
         unrolled -= unrolled % self.together
+        if self.together > 1 and sizes.is_fixed(self.steps):
+            # Small Arm cores take as long over the loop's own instructions as over any others.
+            unrolled *= max(min(self.steps // unrolled, _MOST_UNROLLED_PRODUCTS // (unrolled * len(totals))), 1)
         # A last step that is not full must not read on: a NaN there would survive its zero weight.
         turns = kernel.patch.length // (kernel.arithmetic.depth * kernel.fold) // unrolled
         if sizes.is_fixed(self.steps) and self.steps * len(totals) <= 96:
             turns = 0
         input_bytes = kernel.fold * size_of(self.factor)
 
-        fetch = None
-        if self.fetcher:
-            fetch = self.fetcher.reserve(turns, unrolled, -(-unrolled * self.step_bytes // _BYTES_READ_PER_FETCH))
+        fetch = self.prefetching(turns, unrolled)
 
-        def turn(index: Index, *totals: Reg) -> Sequence[Reg]:
+        def turn(index: Index, at_inputs: Reg, at_weights: Reg, *totals: Reg) -> Sequence[Reg]:
             if fetch:
                 fetch(index)
-            at_inputs = b.offset(inputs, index, unrolled * input_bytes)
-            return self.multiply_steps(
-                at_inputs, b.offset(weights, index, unrolled * self.step_bytes), range(unrolled), totals
-            )
+            added = self.multiply_steps(at_inputs, at_weights, range(unrolled), totals)
+            moved = (b.offset(at_inputs, unrolled, input_bytes), b.offset(at_weights, unrolled, self.step_bytes))
+            return [*map(b.base, moved), *added]
 
         def last_step(index: Index, *totals: Reg) -> Sequence[Reg]:
             step = turns * unrolled + b.size(index)
@@ -221,7 +238,8 @@ class Emitter:
                 b.offset(inputs, step, input_bytes), b.offset(weights, step, self.step_bytes), range(1), totals
             )
 
-        totals = b.loop(turns, turn, *totals)
+        weights = b.base(weights)
+        totals = b.loop(turns, turn, inputs, weights, *totals)[2:]
         if sizes.is_fixed(self.steps):
             return self.multiply_steps(inputs, weights, range(turns * unrolled, self.steps), totals)
         return b.loop(self.steps - turns * unrolled, last_step, *totals)
@@ -247,27 +265,32 @@ class Emitter:
                         multiply(pixel, v, factor, vectors[v])
             return totals
         # The factors stay while the weights pass.
-        for first in steps[:: self.together]:
-            count = min(self.together, steps.stop - first)
+        streamed = self.streamed_weights(weights, steps)
+        for first, count in _single_loads(steps, self.together):
             loaded = self.load_factors(inputs, first, count)
             for lane in range(count):
                 factors = [b.shuffle(own, None, [lane] * self.lanes) for own in loaded]
-                for v, vector in self.streamed_weights(weights, first + lane):
+                for v, vector in islice(streamed, self.vectors):
                     for pixel, factor in enumerate(factors):
                         multiply(pixel, v, factor, vector)
         return totals
 
     def load_factors(self, inputs: Reg, first: int, count: int) -> list[Reg]:
         """For each pixel, those of `count` steps."""
-        offsets = (pixel * self.kernel.patch.pixel_stride for pixel in range(self.kernel.pixels))
-        return [
-            self.b.load(inputs, self.factor, at + first * size_of(self.factor), count, self.together) for at in offsets
-        ]
+        b, kernel, size = self.b, self.kernel, size_of(self.factor)
+        offsets = [pixel * kernel.patch.pixel_stride + first * size for pixel in range(kernel.pixels)]
+        if count == 1:
+            return [b.first_lane(b.read(inputs, self.factor, 0, at), self.together) for at in offsets]
+        return [b.load(inputs, self.factor, at, count, self.together) for at in offsets]
 
-    def streamed_weights(self, weights: Reg, step: int) -> Iterator[tuple[int, Reg]]:
-        """Each of a step's vectors, with its number. They are loaded when they are asked for, a pair at a time."""
-        for first in range(0, self.vectors, 2):
-            yield from [(v, self._weights(weights, step, v)) for v in range(first, min(first + 2, self.vectors))]
+    def streamed_weights(self, weights: Reg, steps: range) -> Iterator[tuple[int, Reg]]:
+        """Each vector of each step, with its number. They are loaded when they are asked for, a pair at a time."""
+        cursor = Cursor(self.b, weights)
+        places = [(step, v) for step in steps for v in range(self.vectors)]
+        for pair in (places[at : at + 2] for at in range(0, len(places), 2)):
+            first = pair[0][0]
+            at_step = cursor.at(first * self.step_bytes)
+            yield from [(v, self._weights(at_step, step - first, v)) for step, v in pair]
 
     def _weights(self, weights: Reg, step: int, vector: int) -> Reg:
         b = self.b

@@ -11,6 +11,7 @@ import numpy as np
 from neurun.formulas.expression import Formula
 from neurun.plugin import sizes
 from neurun_acl_neon.codegen.builder import Index, Reg, kind_of, literal, size_of
+from neurun_acl_neon.codegen.cursor import Cursor
 from neurun_acl_neon.codegen.kernel import Kernel, Words
 from neurun_acl_neon.codegen.rendering import cast, combine, render
 from neurun_acl_neon.codegen.vectors import Vectors
@@ -109,7 +110,7 @@ class WindowKernel(Kernel):
                     if sweep.is_unrolled
                     else _FreeLoader(b, sweep, rows, b.size(shift), channel, checked, self.fill)
                 )
-                at_weights = b.offset(weights, index, self.vector_bytes(b))
+                at_weights = b.base(b.offset(weights, index, self.vector_bytes(b)))
                 totals = self.accumulate(b, at_weights, load, len(outputs), dict(sorted(readers.items())))
                 stored = (
                     Total(output, start, length, part)
@@ -170,11 +171,12 @@ class Loader:
     ) -> None:
         self._b, self._sweep, self._rows, self._shift, self._channel = b, sweep, rows, shift, channel
         self._together, self._fill = together, fill
+        self._cursors: dict[Reg, Cursor] = {}
 
     def row(self, index: Index) -> Reg:
         b, sweep = self._b, self._sweep
         start = b.offset(b.read(b.offset(self._rows, index, 8), "ptr"), self._shift, sweep.stride * sweep.pitch)
-        return b.offset(start, self._channel, size_of(sweep.kind))
+        return b.base(b.offset(start, self._channel, size_of(sweep.kind)))
 
     def inside(self, column: int) -> range:
         """Those of a vector's pixels that are not padding."""
@@ -183,7 +185,10 @@ class Loader:
     def __call__(self, row: Reg, column: int) -> Reg:
         b, sweep, inside = self._b, self._sweep, self.inside(column)
         count = min(len(inside) * sweep.channels, sweep.lanes)
-        loaded = b.load(row, sweep.kind, inside.start * sweep.pitch, count, sweep.lanes)
+        offset = inside.start * sweep.pitch
+        if count * size_of(sweep.kind) == 2 * b.target.vector_bytes:
+            row, offset = self._cursors.setdefault(row, Cursor(b, row)).at(offset), 0
+        loaded = b.load(row, sweep.kind, offset, count, sweep.lanes)
         if len(inside) == self._together:
             return loaded
         skipped = (inside.start - column) * sweep.channels

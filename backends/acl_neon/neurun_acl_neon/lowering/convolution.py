@@ -18,8 +18,8 @@ from neurun_acl_neon.lowering.epilogues import EpilogueBuilder, Walk
 from neurun_acl_neon.lowering.gemms import Multiplier, Options, Panel, panel_buffers, some_blocks
 from neurun_acl_neon.lowering.grid import image_and_row
 from neurun_acl_neon.lowering.margins import WIDEST_MARGIN, Phase, column_margins, phases
-from neurun_acl_neon.lowering.matrices import lower_packed, readable_inputs, shifted_weights, steps_fit_int16
-from neurun_acl_neon.lowering.quantized_arithmetic import refusal, staged_product
+from neurun_acl_neon.lowering.matrices import lower_packed, readable_inputs, shifted_weights
+from neurun_acl_neon.lowering.quantized_arithmetic import refusal, staged_product, steps_fit_int16
 from neurun_acl_neon.lowering.winograd import lower_winograd
 from neurun_acl_neon.targets import Target
 from neurun_acl_neon.views import Ref
@@ -112,7 +112,7 @@ class _Convolution:
             centered = centered.reshape(len(centered), -1, patch.length)
             return filters.arranged(centered, chosen, self._zero_point, shift)
 
-        key = (filters.element, self._zero_point, rows.taps, columns.taps)
+        key = (filters.key, self._zero_point, rows.taps, columns.taps)
         panels = [
             panel._replace(input_offset=group * depth * size)
             for group in range(groups)

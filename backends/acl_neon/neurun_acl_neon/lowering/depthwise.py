@@ -17,8 +17,8 @@ from neurun_acl_neon.lowering.context import Lower, Lowering, stages
 from neurun_acl_neon.lowering.epilogues import BoundEpilogue, EpilogueBuilder, Walk
 from neurun_acl_neon.lowering.grid import image_and_row
 from neurun_acl_neon.lowering.maps import formula_cycles
-from neurun_acl_neon.lowering.matrices import forward_rows, steps_fit_int16
-from neurun_acl_neon.lowering.quantized_arithmetic import Filters, refusal, staged_product
+from neurun_acl_neon.lowering.matrices import forward_rows
+from neurun_acl_neon.lowering.quantized_arithmetic import Filters, refusal, staged_product, steps_fit_int16
 from neurun_acl_neon.targets import Arithmetic, Target
 from neurun_acl_neon.views import View
 
@@ -90,7 +90,10 @@ def depthwise(op: ops.DepthwiseConv2D, node: Node, target: Target) -> Lower | De
 
 
 def _channels_at_a_time(target: Target, arithmetic: Arithmetic, channels: int) -> int:
-    """Arm loads and stores eight bytes, or two vectors, in one instruction, but four bytes only into a lane."""
+    """Arm loads and stores eight bytes, or two vectors, in one instruction, but four bytes only into a lane.
+
+    With VBMI, two vectors' rows take fewer shuffles to interleave than one's do twice.
+    """
     double = 2 * target.lanes
     wastes_little = channels % double == 0 or channels > 4 * double
     is_quicker = target.family == "arm" or ("avx512vbmi" in target.features and arithmetic == target.byte_dot)
@@ -104,7 +107,7 @@ def _lower_depthwise(lowering: Lowering, group: Group) -> None:
     assert isinstance(op, ops.DepthwiseConv2D)
     zero_point = source.element.zero_point
     planes = 2 if arithmetic.depth > 1 and not filters.fits("i1") else 1
-    recipe = ("depthwise", arithmetic, lanes, filters.element, zero_point)
+    recipe = ("depthwise", arithmetic, lanes, filters.key, zero_point)
     packed = derive(recipe, filters.sources, lambda: _pack(filters, arithmetic, planes, zero_point, lanes))
     x, builder = forward_rows(lowering, lowering.view(source)), EpilogueBuilder(lowering, group, arithmetic.total)
     epilogue = builder.bind(staged.finish(builder))

@@ -67,7 +67,8 @@ def _input_factors(weights: Array) -> Array:
     # Inputs are often all positive, and the sum of the x0 x1 would then dwarf the result. Its terms now alternate.
     factors[::4] *= -1
     # An input without any weights is balanced to 0, so it never counts.
-    return np.append(factors, max(negligible - np.count_nonzero(factors == 0), 0)).astype(np.float32)
+    negligible = max(negligible - int(np.count_nonzero(factors == 0)), 0)
+    return np.asarray(np.append(factors, negligible), np.float32)
 
 
 class Balanced:

@@ -18,7 +18,7 @@ from neurun_acl_neon.lowering.tiling import choose_tiling, pack_blocks
 from neurun_acl_neon.targets import Arithmetic, Target
 from neurun_acl_neon.views import Buffer, Ref, View
 
-_WEIGHTS_WORTH_FETCHING = 8192
+_WEIGHTS_WORTH_FETCHING, _CACHE_LINE = 8192, 64
 # Stands for any large count of channels. Most tiles divide it.
 _MANY_VECTORS = 24
 # Pixels that go through the epilogue together on AMX, in a call that has so many.
@@ -81,7 +81,7 @@ class Multiplier:
             problem = replace(problem, pixel_limit=MOST_PIXELS_APART)
         self._tiling = choose_tiling(problem, is_packed=weight_stride is None)
         self._problem = self._tiling.problem
-        self._kernels: dict[tuple[int, int], Gemm] = {}
+        self._kernels: dict[tuple[int, int, int], Gemm] = {}
         self.cycles_per_pixel = self._tiling.cycles * sizes.estimate(channels) / self._problem.channels
         # With one or two pixels, fetching its own weights is all that a product has time for.
         weights = self._problem.channels * self._problem.stretches * self._problem.length
@@ -150,9 +150,13 @@ class Multiplier:
         return when(panel.blocks, cover_on_amx if self._problem.kernel is AmxGemm else cover)
 
     def _call(self, panel: Panel, rows: Sequence[Ref], pixel: int, count: int, pixels: int, tiles: int) -> Invocation:
-        kernel, fold = self._kernels.get((pixels, panel.width)), self._tiling.fold
+        # Every tile reads all the weights. With more tiles, each has fewer of the next weights to fetch.
+        sharing = 8 if sizes.is_fixed(tiles) and tiles >= 8 else 4
+        bytes_per_fetch = sharing * _CACHE_LINE if self._prefetches and pixels > 2 else 0
+        key, fold = (pixels, panel.width, bytes_per_fetch), self._tiling.fold
+        kernel = self._kernels.get(key)
         if kernel is None:
-            kernel = self._kernels[pixels, panel.width] = self._problem.kernel(
+            kernel = self._kernels[key] = self._problem.kernel(
                 arithmetic=self._problem.arithmetic,
                 patch=self._patch,
                 pixels=pixels,
@@ -163,11 +167,11 @@ class Multiplier:
                 weight_stride=self._weight_stride,
                 input_sum_factor=self._options.input_sum_factor,
                 narrow=self._options.narrow,
-                fetches_ahead=self._prefetches and pixels > 2,
+                bytes_per_fetch=bytes_per_fetch,
             )
         arrays, first_word = self.walk.refs(pixel, count, panel.channel), count if type(kernel) is AmxGemm else tiles
         words: tuple[Ref | int, ...] = (first_word, panel.blocks, panel.weights, *rows, *arrays)
-        if not kernel.fetches_ahead:
+        if not bytes_per_fetch:
             return Invocation(kernel, words)
         steps = tiles * panel.blocks * self._problem.steps(fold)
         return Invocation(kernel, (*words, panel.weights, 0), (2, steps))

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
-import numpy as np
-
 from neurun import ops
 from neurun.plugin import Array, Declined, Group, Node, sizes
 from neurun_acl_neon.codegen.builder import size_of
@@ -18,7 +16,7 @@ from neurun_acl_neon.lowering.epilogues import BoundEpilogue, EpilogueBuilder, W
 from neurun_acl_neon.lowering.fast_inner_product import Balanced, balancing_cycles
 from neurun_acl_neon.lowering.gemms import PLAIN, Multiplier, Options, Panel, panel_buffers, some_blocks
 from neurun_acl_neon.lowering.product_costs import MANY_PIXELS
-from neurun_acl_neon.lowering.quantized_arithmetic import Filters, Staged, refusal, staged_product
+from neurun_acl_neon.lowering.quantized_arithmetic import Filters, Staged, refusal, staged_product, steps_fit_int16
 from neurun_acl_neon.lowering.sparse import sparse_job
 from neurun_acl_neon.lowering.tiling import exact_narrow_type
 from neurun_acl_neon.targets import FLOAT, Arithmetic, Target
@@ -27,7 +25,6 @@ from neurun_acl_neon.views import Ref, View, grain
 _FEW_ROWS, _WEIGHTS_WORTH_NARROWING = 16, 1 << 16
 # The fast inner product rounds a little worse and takes longer to compile, so it has to earn its place.
 _FAST_ENOUGH = 0.94
-_SHORT_SUM, _WELL_WITHIN_INT16 = 1024, 32000
 
 
 class Tiled(Protocol):
@@ -67,15 +64,6 @@ def shifted_weights(filters: Filters, arithmetic: Arithmetic) -> int:
     return (filters.byte_shift or 0) if arithmetic.weight == "i1" else 0
 
 
-def steps_fit_int16(target: Target, staged: Staged, filters: Filters) -> bool:
-    """For `Epilogue`. Only Arm gains by knowing it, and only where sums are short enough for their ends to count."""
-    (x, w, y), product = staged.types, staged.product
-    if target.family != "arm" or not y.quantization or product.litert or w.size > _SHORT_SUM * len(filters.bias):
-        return False
-    multipliers = product.multipliers(x, w, y)
-    return all((np.abs(end) * multipliers).max() < _WELL_WITHIN_INT16 for end in filters.span(x.element))
-
-
 def lower_packed(lowering: Lowering, group: Group) -> None:
     op, source, filters = staged_product(group)
     zero_point = source.element.zero_point
@@ -101,7 +89,7 @@ def lower_packed(lowering: Lowering, group: Group) -> None:
         sparse = sparse_job(*given)
         jobs = [sparse] if sparse else None if narrow else _fast_inner_product_jobs(*given)
     if jobs is None:
-        panels = multiplier.cache_sized(multiplier.pack((filters.element, zero_point), filters.sources, arrange))
+        panels = multiplier.cache_sized(multiplier.pack((filters.key, zero_point), filters.sources, arrange))
         jobs = [flat_job(multiplier, x, epilogue, panels)]
     for job in jobs:
         lowering.add(job)

@@ -25,6 +25,7 @@ MANY_PIXELS = 3360
 _LOOP_INSTRUCTIONS, _CYCLES_PER_OTHER_INSTRUCTION = 4, 0.3
 # The epilogue of so many totals fits in the processor's queue beside the next tile's products.
 _MOST_OVERLAPPED = 16
+_SHORT_SUM = 4  # in steps
 # To load a register of AMX; to start and end a tile; and to pass a vector of totals through memory.
 _AMX_CYCLES_PER_LOAD, _AMX_CYCLES_PER_TILE, _AMX_CYCLES_PER_TOTAL = 20, 100, 2.0
 
@@ -76,8 +77,10 @@ class Problem:
         target, vectors = self.target, self.vectors(channels, fold)
         registers = target.registers * 4 // size_of(self.arithmetic.total)
         if steps_per_load(target, self.arithmetic, fold) > 1:
-            # A register for each pixel's factors, and two for the weights.
-            return min((registers - 2) // (vectors + 1), self.pixel_limit)
+            # A register for each pixel's factors, and two for the weights. In a short sum, spilling the epilogue's
+            # constants costs more than a smaller tile.
+            spare = 4 if self.steps(fold) <= _SHORT_SUM else 2
+            return min((registers - spare) // (vectors + 1), self.pixel_limit)
         # One register for the pixel's factor, and one for a product where adding it is a second instruction.
         spare = 1 if self.arithmetic.total[0] == "f" or (target.byte_dot and self.arithmetic.depth > 1) else 2
         return min(max((registers - vectors - spare) // vectors, int(vectors + 2 <= registers)), self.pixel_limit)
@@ -202,9 +205,9 @@ class FastProblem(Problem):
             yield from self.whole_vectors(1)
 
     def most_pixels(self, channels: int, fold: int) -> int:
-        # A pair's weights, a pixel's two factors, and their two sums.
+        # A pair's weights, a pixel's two factors, and their two sums. With none to spare, it is a third slower.
         vectors = self.vectors(channels, fold)
-        return min(max((self.target.registers - 2 * vectors - 4) // vectors, 0), self.pixel_limit)
+        return min(max((self.target.registers - 2 * vectors - 5) // vectors, 0), self.pixel_limit)
 
     def storing(self, pixels: int, channels: int, fold: int) -> tuple[float, bool]:
         return pixels * self.vectors(channels, 1) * (self.epilogue_cycles + 1.2), False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,13 +10,18 @@ import numpy as np
 from neurun import ElementType, Quantization, ops
 from neurun.formulas.expression import Expr
 from neurun.formulas.litert import ANY_SPAN, Span
+from neurun.formulas.numbers import requantize
 from neurun.plugin import Array, Declined, Group, Node, Operation, TensorType, Value, derive, integer_range
+from neurun_acl_neon.codegen import offset_totals
 from neurun_acl_neon.codegen.builder import kind_of
 from neurun_acl_neon.lowering.epilogues import EpilogueBuilder
 from neurun_acl_neon.targets import DOUBLE, FLOAT, INT32, Arithmetic, Target
+from neurun_acl_neon.views import View
 
 _EXACT_IN_FLOAT = 1 << 24
 _MOST_UNROLLED_ROWS = 16
+# In longer sums, a quicker end does not pay for the pass over the weights that shows it to be safe.
+_SHORT_SUM, _WELL_WITHIN_INT16 = 1024, 32000
 # With weights that the run computes, each tap of each group is a node.
 _MOST_UNFOLDED = 1024
 
@@ -30,6 +36,7 @@ class Staged(Operation):
     arithmetic: Arithmetic
     types: tuple[TensorType, TensorType, TensorType]
     winograd_tile: tuple[int, int] | None = None
+    offsets_totals: bool = False
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return self.types[2]
@@ -44,6 +51,12 @@ class Staged(Operation):
         total, product, span = total or builder.total, self.product, ANY_SPAN
         if not y.quantization:
             return product.finish(x, w, y)(total if y.dtype.kind == "f" else total.cast(product.sum_dtype(x, w)))
+        if self.offsets_totals:
+            multipliers = product.multipliers(x, w, y)
+            # Only this primitive reads the addends, so their size bounds nothing.
+            addends = builder.view(View.of(multipliers * np.float32(-offset_totals.OFFSET)), bound=0)
+            steps = offset_totals.scaled(total, builder.constant(multipliers), addends)
+            return requantize(steps, y.element, product.clamp)
         if product.litert:
             if total.dtype == "float32":
                 total = Expr("round_into", (total,), np.dtype("int32"), (-_EXACT_IN_FLOAT, _EXACT_IN_FLOAT))
@@ -99,13 +112,19 @@ def largest_step(element: ElementType) -> int:
 
 
 class Filters:
-    """Constant weights with the output channels first, less their zero points; and the bias."""
+    """Constant weights with the output channels first, less their zero points; and the bias.
 
-    def __init__(self, op: ops.Product, weights: Value, bias: Value | None = None) -> None:
+    The packed bias has `offset` added.
+    """
+
+    def __init__(self, op: ops.Product, weights: Value, bias: Value | None = None, *, offset: int = 0) -> None:
         self.element, self._axis = weights.element, 3 if isinstance(op, ops.DepthwiseConv2D) else 0
         self._stored = np.moveaxis(weights.known(), self._axis, 0)
         self.sources = [value.known() for value in (weights, bias) if value]
         self.bias = bias.known() if bias else np.zeros(len(self._stored), np.int32)
+        self._offset = offset
+        # With the sources, this decides what is packed.
+        self.key = self.element, offset
 
     @cached_property
     def centered(self) -> Array:
@@ -155,7 +174,7 @@ class Filters:
 
     def folded_bias(self, weights: Array, zero_point: int, channels: slice = slice(None)) -> Array:
         """For centered `weights` that multiply inputs as they are stored."""
-        bias = self.bias[channels]
+        bias = self.bias[channels] + np.int64(self._offset) if self._offset else self.bias[channels]
         if not zero_point:
             return bias
         # An int64 bias has no room to spare. Its sums are float64, or far below 2^53.
@@ -168,7 +187,32 @@ def staged_product(group: Group) -> tuple[Staged, Value, Filters]:
     assert group.head is not None
     staged = group.head.op
     assert isinstance(staged, Staged)
-    return staged, group.head.inputs[0], Filters(staged.product, *group.head.inputs[1:])
+    offset = offset_totals.OFFSET_BITS if staged.offsets_totals else 0
+    return staged, group.head.inputs[0], Filters(staged.product, *group.head.inputs[1:], offset=offset)
+
+
+def can_offset_totals(
+    target: Target, op: ops.Product, arithmetic: Arithmetic, types: Sequence[TensorType], filters: Filters
+) -> bool:
+    """See `offset_totals`. It needs a fused multiply-add."""
+    x, w, y = types
+    is_short = w.size <= _SHORT_SUM * len(filters.bias)
+    if target.family == "any" or arithmetic.total != "i4" or not y.quantization or op.litert or not is_short:
+        return False
+    (least_step, _), *_ = (term.payload for term in op.finish(x, w, y).terms if term.primitive == "round_into")
+    if least_step < 0 or op.multipliers(x, w, y).max() >= 1:
+        return False
+    low, high = filters.span(x.element)
+    return bool(np.min(low) >= offset_totals.LEAST_TOTAL and np.max(high) <= offset_totals.GREATEST_TOTAL)
+
+
+def steps_fit_int16(target: Target, staged: Staged, filters: Filters) -> bool:
+    """For `Epilogue`. Only Arm gains by knowing it."""
+    (x, w, y), product = staged.types, staged.product
+    if target.family != "arm" or not y.quantization or product.litert or w.size > _SHORT_SUM * len(filters.bias):
+        return False
+    multipliers = product.multipliers(x, w, y)
+    return all((np.abs(end) * multipliers).max() < _WELL_WITHIN_INT16 for end in filters.span(x.element))
 
 
 def matrix_arithmetic(target: Target, x: ElementType, filters: Filters) -> Arithmetic:

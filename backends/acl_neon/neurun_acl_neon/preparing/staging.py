@@ -8,7 +8,7 @@ from neurun.recipes.basic import reinterpret, reshape, transpose
 from neurun.recipes.shapes import Pick, picked
 from neurun_acl_neon.lowering import quantized_arithmetic
 from neurun_acl_neon.lowering.margins import column_margins
-from neurun_acl_neon.lowering.quantized_arithmetic import AddWideBias, Filters, Staged, recentered
+from neurun_acl_neon.lowering.quantized_arithmetic import AddWideBias, Filters, Staged, can_offset_totals, recentered
 from neurun_acl_neon.lowering.winograd import choose_tile
 from neurun_acl_neon.preparing.narrowing import narrow_arithmetic, narrowed
 from neurun_acl_neon.targets import DOUBLE, Arithmetic, Target
@@ -18,7 +18,7 @@ def stage_products(target: Target) -> Rewrite:
     def stage(op: ops.Product, node: Node, uses: Uses) -> Value:
         x, weights, *bias = node.inputs
         types = x.type, weights.type, node.outputs[0].type
-        sums, tile = op.sum_types(node), None
+        sums, tile, filters = op.sum_types(node), None, None
         if sums.total != sums.products:
             plain_sums = op.replace(output=ElementType("int32"), clamp=None)(x, weights)
             return AddWideBias(product=op, types=types)(plain_sums, *bias, *op.finish_operands(*types))
@@ -49,7 +49,9 @@ def stage_products(target: Target) -> Rewrite:
         if isinstance(op, ops.Conv2D | ops.TransposeConv):
             margins = column_margins(op, weights.shape[2], x.shape[2], types[2].shape[2], tile[1] if tile else 1)
             x = ops.Pad(amounts=((0, 0), (0, 0), margins, (0, 0)))(x) if any(margins) else x
-        return Staged(product=op, arithmetic=arithmetic, types=types, winograd_tile=tile)(x, weights, *bias)
+        offsets = bool(filters and not tile and can_offset_totals(target, op, arithmetic, types, filters))
+        staged = Staged(product=op, arithmetic=arithmetic, types=types, winograd_tile=tile, offsets_totals=offsets)
+        return staged(x, weights, *bias)
 
     return stage
 

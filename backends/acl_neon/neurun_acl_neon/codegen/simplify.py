@@ -37,8 +37,8 @@ def _simplify(term: Term, arguments: list[Expr]) -> Expr:
     return Expr(term.primitive, tuple(arguments), term.dtype, term.payload)
 
 
-def magnitude(formula: Formula, position: int, float_operands: float) -> float:
-    """A bound on a term's absolute value, given one on the float operands; infinity if none is evident."""
+def magnitude(formula: Formula, position: int, float_bounds: tuple[float, ...]) -> float:
+    """A bound on a term's absolute value, given those on the float operands; infinity if none is evident."""
     term = formula.terms[position]
     match term.primitive:
         case "const":
@@ -48,11 +48,11 @@ def magnitude(formula: Formula, position: int, float_operands: float) -> float:
         case "round_into":
             return float(max(map(abs, term.payload)))
         case "operand" if term.dtype.kind == "f":
-            return float_operands
+            return float_bounds[term.payload] if term.payload < len(float_bounds) else math.inf
         case "add" | "sub":
-            return sum(magnitude(formula, argument, float_operands) for argument in term.arguments)
+            return sum(magnitude(formula, argument, float_bounds) for argument in term.arguments)
         case "mul":
-            return math.prod(max(magnitude(formula, argument, float_operands), 1e-30) for argument in term.arguments)
+            return math.prod(max(magnitude(formula, argument, float_bounds), 1e-30) for argument in term.arguments)
         case "cast" if term.dtype.itemsize >= 4:
-            return magnitude(formula, term.arguments[0], float_operands)
+            return magnitude(formula, term.arguments[0], float_bounds)
     return float(max(map(abs, integer_range(term.dtype)))) if term.dtype.kind in "iu" else math.inf

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple, TypeVar
@@ -45,7 +44,7 @@ class _Requantization(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _final_requantization(formula: Formula, float_operands: float) -> _Requantization | None:
+def _final_requantization(formula: Formula, float_bounds: tuple[float, ...]) -> _Requantization | None:
     """Saturating packs can do the clamp and the zero point of a formula's last requantization."""
     formula = simplified(formula)
     terms = formula.terms
@@ -65,7 +64,7 @@ def _final_requantization(formula: Formula, float_operands: float) -> _Requantiz
     if term.primitive != "round_into":
         return None
     (position,), (low, high) = term.arguments, term.payload
-    may_overflow = not magnitude(formula, position, float_operands) < 2**31 - 2**16
+    may_overflow = not magnitude(formula, position, float_bounds) < 2**31 - 2**16
     return _Requantization(
         Formula(terms[: position + 1]), low + zero_point, high + zero_point, zero_point, may_overflow
     )
@@ -106,15 +105,15 @@ def store_results(
     pointer: Reg,
     pieces: Iterable[Piece],
     lanes: int = 0,
-    float_operands: float = math.inf,
+    float_bounds: tuple[float, ...] = (),
     steps_fit_int16: bool = False,
 ) -> None:
-    """`float_operands` bounds the absolute value of the formula's float operands. For the last, see `Epilogue`."""
+    """For the last two arguments, see `Epilogue`."""
     lanes = lanes or b.lanes
     formula, table = final_table(formula, b.target)
     kind = in_memory(kind_of(formula.dtype))
     together = max(b.target.vector_bytes // (lanes * size_of(kind)), 1) if kind[0] != "f" else 1
-    ending = _final_requantization(formula, float_operands) if b.target.family != "any" else None
+    ending = _final_requantization(formula, float_bounds) if b.target.family != "any" else None
     is_bfloat16 = formula.terms[-1].primitive == TO_BFLOAT16
     before_packing = ending.steps if ending else Formula(formula.terms[:-1]) if is_bfloat16 else formula
     # Narrow results seldom fill two neighbouring vectors.

@@ -10,6 +10,9 @@ from neurun.plugin import Array, sizes
 from neurun_acl_neon.codegen.builder import Builder, Reg, kind_of, literal, literals, size_of, type_text
 from neurun_acl_neon.targets import BFLOAT16, FLOAT16, Arithmetic, Target
 
+# As inline assembly asks for one.
+_VECTOR_REGISTER = {"x86": "v", "arm": "w"}
+
 
 class Vectors(Builder):
     """Loads and stores touch exactly the elements asked for, so kernels can work in a caller's arrays."""
@@ -147,7 +150,7 @@ class Vectors(Builder):
 
     def opaque(self, total: Reg) -> Reg:
         """Hides how a vector was made. Left alone, LLVM regroups integer sums and spills the accumulators."""
-        constraint = {"x86": "v", "arm": "w"}.get(self.target.family)
+        constraint = _VECTOR_REGISTER.get(self.target.family)
         if constraint is None:
             return total
         return self.value(f'call {total.type} asm "", "={constraint},0"({total})', total.kind, total.lanes)
@@ -160,17 +163,18 @@ class Vectors(Builder):
         return self.value(f'call ptr asm "", "=r,0"({pointer})', "ptr") if self.target.family == "arm" else pointer
 
     def pinned(self, x: Reg) -> Reg:
-        """On Arm, it is computed before the loads and the pinned vectors that follow it in the text.
+        """It is computed before the loads and the pinned vectors that follow it in the text.
 
-        LLVM's own order there ignores how many registers there are, and spills.
+        LLVM's own order spills on Arm, and in long stretches of code on AVX2. Elsewhere it is left to choose.
         """
-        if self.target.family != "arm":
+        if self.target.family == "any" or self.target.has_masks:
             return x
         if x.lanes > self.lanes and size_of(x.kind) == 4:
             return self.concatenate(list(map(self.pinned, self.split(x))))
         if x.lanes * size_of(x.kind) != self.target.vector_bytes:
             return x
-        return self.value(f'call {x.type} asm sideeffect "", "=w,0"({x})', x.kind, x.lanes)
+        constraint = _VECTOR_REGISTER[self.target.family]
+        return self.value(f'call {x.type} asm sideeffect "", "={constraint},0"({x})', x.kind, x.lanes)
 
     def outliving(self, total: Reg, factor: Reg) -> Reg:
         """`total`, with `factor` seeming to be needed after it.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -40,13 +39,14 @@ class Total(NamedTuple):
 class Epilogue:
     """The total is the formula's operand 0. `arrays` are the output, then the other operands: a word for each.
 
+    `float_bounds` are on the absolute values of the first operands, and matter for those that are floats.
     `steps_fit_int16` says that a quantized product's totals, times their multipliers, are well within that type.
     """
 
     formula: Formula
     arrays: tuple[Access, ...]
     channels: int
-    float_operands: float = math.inf
+    float_bounds: tuple[float, ...] = ()
     steps_fit_int16: bool = False
 
     @property
@@ -95,7 +95,7 @@ class Epilogue:
         pieces = (
             Piece(t.pixel * output.pixel + t.channel * output.channel, t.length, partial(operands, t)) for t in totals
         )
-        store_results(b, self.formula, pointers[0], pieces, b.lanes, self.float_operands, self.steps_fit_int16)
+        store_results(b, self.formula, pointers[0], pieces, b.lanes, self.float_bounds, self.steps_fit_int16)
 
 
 def vector_spans(count: int, lanes: int) -> list[tuple[int, int]]:

@@ -225,10 +225,13 @@ class Emitter:
 
         fetch = self.prefetching(turns, unrolled)
 
+        # On Arm a load can leave its address in the pointer. So the pointers lag, by the size of a turn's last loads.
+        lags = (b.target.vector_bytes, 2 * b.target.vector_bytes) if self.together > 1 else (0, 0)
+
         def turn(index: Index, at_inputs: Reg, at_weights: Reg, *totals: Reg) -> Sequence[Reg]:
             if fetch:
                 fetch(index)
-            added = self.multiply_steps(at_inputs, at_weights, range(unrolled), totals)
+            added = self.multiply_steps(*map(b.offset, (at_inputs, at_weights), lags), range(unrolled), totals)
             moved = (b.offset(at_inputs, unrolled, input_bytes), b.offset(at_weights, unrolled, self.step_bytes))
             return [*map(b.base, moved), *added]
 
@@ -239,7 +242,7 @@ class Emitter:
             )
 
         weights = b.base(weights)
-        totals = b.loop(turns, turn, inputs, weights, *totals)[2:]
+        totals = b.loop(turns, turn, b.offset(inputs, -lags[0]), b.offset(weights, -lags[1]), *totals)[2:]
         if sizes.is_fixed(self.steps):
             return self.multiply_steps(inputs, weights, range(turns * unrolled, self.steps), totals)
         return b.loop(self.steps - turns * unrolled, last_step, *totals)

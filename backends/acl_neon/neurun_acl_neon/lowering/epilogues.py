@@ -21,7 +21,7 @@ class BoundEpilogue:
 
     formula: Formula
     views: tuple[View, ...]
-    float_operands: float = math.inf
+    float_bounds: tuple[float, ...] = ()
 
     @property
     def shape(self) -> Shape:
@@ -50,7 +50,7 @@ class Walk:
             for step, view in zip(self.grid.steps, self._views, strict=False)
         ]
         accesses = (Access(view.kind, *strides) for view, strides in zip(self._views, self._strides, strict=True))
-        self.epilogue = Epilogue(epilogue.formula, tuple(accesses), epilogue.shape[-1], epilogue.float_operands)
+        self.epilogue = Epilogue(epilogue.formula, tuple(accesses), epilogue.shape[-1], epilogue.float_bounds)
 
     def refs(self, pixel: int, count: int, channel: int = 0) -> list[Ref]:
         """For `count` pixels of one run, from `channel` onwards."""
@@ -67,15 +67,18 @@ class EpilogueBuilder:
         self._lowering, self._group = lowering, group
         self.total = operand(0, total)
         self._views: list[View] = []
-        self._float_bound = math.inf if total[0] == "f" else 0.0
+        self._bounds = [math.inf]
+
+    def bound_total(self, bound: float) -> None:
+        """Of its absolute value."""
+        self._bounds[0] = bound
 
     def view(self, view: View, dtype: DType | None = None, bound: float = math.inf) -> Expr:
         """An operand that broadcasts against the output."""
         if view.shape and view.strides[-1]:
             view = self._lowering.contiguous_channels(view)
         self._views.append(view)
-        if view.kind[0] == "f":
-            self._float_bound = max(self._float_bound, bound)
+        self._bounds.append(bound)
         return operand(len(self._views), view.kind if dtype is None else dtype)
 
     def constant(self, array: Array) -> Expr:
@@ -105,4 +108,4 @@ class EpilogueBuilder:
             output = lowering.reshaped(lowering.output(value, dense=True), shape)
         operands = [lowering.reshaped(view.broadcast(value.shape), shape) for view in self._views]
         operands = [lowering.contiguous_channels(view) if view.strides[-1] else view for view in operands]
-        return BoundEpilogue(Formula.of(result), (output, *operands), self._float_bound)
+        return BoundEpilogue(Formula.of(result), (output, *operands), tuple(self._bounds))

@@ -51,10 +51,11 @@ class Staged(Operation):
         total, product, span = total or builder.total, self.product, ANY_SPAN
         if not y.quantization:
             return product.finish(x, w, y)(total if y.dtype.kind == "f" else total.cast(product.sum_dtype(x, w)))
+        if self.arithmetic == FLOAT and x.quantization:
+            builder.bound_total(_EXACT_IN_FLOAT)
         if self.offsets_totals:
             multipliers = product.multipliers(x, w, y)
-            # Only this primitive reads the addends, so their size bounds nothing.
-            addends = builder.view(View.of(multipliers * np.float32(-offset_totals.OFFSET)), bound=0)
+            addends = builder.view(View.of(multipliers * np.float32(-offset_totals.OFFSET)))
             steps = offset_totals.scaled(total, builder.constant(multipliers), addends)
             return requantize(steps, y.element, product.clamp)
         if product.litert:

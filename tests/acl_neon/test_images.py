@@ -46,7 +46,7 @@ def test_a_process_that_cannot_import_llvm_gets_the_same_bits(dtype, tmp_path):
     ("change", "message"),
     [
         (lambda data: data[:-200], "cut short"),
-        (lambda data: data.replace(b'"version": 2', b'"version": 9'), "version 2"),
+        (lambda data: data.replace(b'"version": 3', b'"version": 9'), "version 3"),
     ],
 )
 def test_a_damaged_image_is_refused(change, message, tmp_path):

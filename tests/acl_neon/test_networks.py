@@ -14,7 +14,8 @@ SEEDS = range(*map(int, os.environ.get("NETWORK_SEEDS", "0:120").split(":")))
 def sessions(network, seed, **arguments):
     """The reference, then one thread, then three."""
     targets = runnable_targets()
-    options = {"acl_neon": {"target": targets[seed // len(DTYPES) % len(targets)].name}}
+    target = targets[seed // len(DTYPES) % len(targets)].name
+    options = {"acl_neon": {"target": target, "unequal_cores": seed % 5 < 2}}
     fast = [
         Session(network.graph, ["acl_neon"], threads, options=options, optimize=bool(seed % 2), **arguments)
         for threads in (1, 3)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from neurun import Graph, Session, ops, placeholder
+from neurun_acl_neon.loading import host
 from tests.acl_neon.fresh import run_python
 
 PRODUCT = """
@@ -44,6 +45,35 @@ if not os.fork():
 print(os.wait()[1], run(parent))
 """
     assert run_python(PRODUCT + script).split() == ["1", "1", "0", "1"]
+
+
+def test_more_tasks_for_unequal_cores_take_no_more_threads():
+    script = """
+import os
+os.environ["NEURUN_ACL_NEON_UNEQUAL_CORES"] = "1"
+print(run(session(512, 2)), run(session(512, 3)))
+"""
+    assert run_python(PRODUCT + script).split() == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("capacities", "most", "wanted"),
+    [
+        ([414] * 4 + [1024] * 4, 8, (4, False)),
+        ([460] * 6 + [1024] * 2, 8, (8, True)),
+        ([460] * 6 + [1024] * 2, 4, (2, False)),
+        ([300] * 4 + [850] * 3 + [1024], 8, (4, True)),
+        ([1024] * 4, 3, (3, False)),
+        ([], 3, (3, False)),
+    ],
+)
+def test_slow_cores_join_only_where_they_help(tmp_path, monkeypatch, capacities, most, wanted):
+    for number, capacity in enumerate(capacities):
+        (tmp_path / f"cpu{number}").mkdir()
+        (tmp_path / f"cpu{number}/cpu_capacity").write_text(f"{capacity}\n")
+    monkeypatch.setattr(host.os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(host, "_has", lambda feature: False)
+    assert host.choose_cores(most, tmp_path) == wanted
 
 
 def worker_states():

@@ -44,7 +44,7 @@ def test_from_c_and_from_python(name, tmp_path):
 def test_with_a_sessions_other_arithmetic(name, setting, tmp_path):
     path = shared_path() / "models" / f"{name}.tflite"
     session = Session(path, **setting)
-    assert_same_bits(Library(path, tmp_path, threads=[2], **setting), session, runs_of(session))
+    assert_same_bits(Library(path, tmp_path, threads=[2], unequal_cores=True, **setting), session, runs_of(session))
 
 
 @pytest.mark.xdist_group("zig")

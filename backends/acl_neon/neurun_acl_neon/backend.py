@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from neurun.plugin import Backend, BackendOptions, Claim, Fused, Graph, Node, Stage, hookimpl, usable_cpus
@@ -16,6 +17,8 @@ NEURUN_INTERFACE = 1
 class NeonOptions(BackendOptions):
     target: TargetName | None = None
     """By default, the best that the processor runs."""
+    unequal_cores: bool | None = None
+    """Cut work finer, so that fast cores can take more of it. By default, where the threads' cores differ."""
 
 
 class AclNeon(Backend):
@@ -27,16 +30,18 @@ class AclNeon(Backend):
     def __init__(self, options: NeonOptions, threads: int) -> None:
         # Imported here, so that a program that does not use this backend never loads LLVM.
         from neurun_acl_neon.compiling import compile_image
-        from neurun_acl_neon.loading.host import choose_target
+        from neurun_acl_neon.loading.host import choose_cores, choose_target
         from neurun_acl_neon.loading.pool import POOL
         from neurun_acl_neon.loading.system import require_executable_memory
         from neurun_acl_neon.lowering.partition import refusal
         from neurun_acl_neon.native.records import MOST_THREADS
 
-        # Threads wait for each other by spinning, so more of them than processors would only burn time.
-        super().__init__(options, min(threads, usable_cpus(), MOST_THREADS))
         require_executable_memory()
-        self.target = choose_target(options.target)
+        # Threads wait for each other by spinning, so more of them than processors would only burn time.
+        threads, is_unequal = choose_cores(min(threads, usable_cpus(), MOST_THREADS))
+        super().__init__(options, threads)
+        is_unequal = is_unequal if options.unequal_cores is None else options.unequal_cores
+        self.target = replace(choose_target(options.target), has_unequal_cores=is_unequal)
         self._refusal, self._compile = refusal, compile_image
         POOL.join()
         self._leave_pool = weakref.finalize(self, POOL.leave)

@@ -13,7 +13,7 @@ from neurun_acl_neon.image import Code, Image, Interface, Port
 from neurun_acl_neon.lowering.partition import lower_partition
 from neurun_acl_neon.preparing import prepare
 from neurun_acl_neon.scheduling.program_writer import ProgramWriter
-from neurun_acl_neon.scheduling.rounds import write_rounds
+from neurun_acl_neon.scheduling.rounds import task_count, write_rounds
 from neurun_acl_neon.targets import Target
 
 
@@ -61,7 +61,9 @@ def _without_code(partition: Graph, target: Target, threads: int, objects: dict[
         interface=interface,
         runtime=Code(b"", {}, {}),
         kernels=Code(b"", {}, {}),
-        program=writer.finish(len(lowering.labels), threads, prefetch_bytes=target.panel_bytes),
+        program=writer.finish(
+            len(lowering.labels), task_count(target, threads), threads, prefetch_bytes=target.panel_bytes
+        ),
         registers=np.array(writer.registers, np.int64),
         constants=writer.constants,
     )

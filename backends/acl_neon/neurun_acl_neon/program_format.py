@@ -8,10 +8,10 @@ Each instruction is its opcode, then the operands listed here. CAPITALS are numb
 registers, which start out holding the image's constants and the run's sizes. A DISTANCE counts from its instruction.
 """
 
-VERSION = 2
+VERSION = 3
 
-# The first words: how many there are of each, and the most bytes of weights worth prefetching.
-BUFFER_COUNT, LABEL_COUNT, THREAD_COUNT, PREFETCH_BYTES, HEADER_WORDS = range(5)
+# The first words: how many there are of each, and the most bytes of weights worth prefetching. Tasks are a round's.
+BUFFER_COUNT, LABEL_COUNT, TASK_COUNT, THREAD_COUNT, PREFETCH_BYTES, HEADER_WORDS = range(6)
 
 END = 0
 MULTIPLY_ADD = 1  # result, a, b, c
@@ -26,14 +26,14 @@ CALL = 12  # KERNEL, COUNT, WEIGHTS, steps, then COUNT arguments; `Call` explain
 # It touches `length` bytes from `offset + start`. Where `present` is 0, it is the start of the buffer STAND-IN.
 PLAIN, READS, WRITES = range(3)
 
-TASK = 13  # the calls that follow are for the next thread of this round
+TASK = 13  # the calls that follow are the next task of this round
 END_ROUND = 14  # cycles
 
 # The calls of a chain are collected, then ordered so that each row is computed just before it is needed.
 BLOCKS = 15  # BUFFER, IS-PRIVATE, bytes: the chain writes this buffer, in blocks of so many bytes
 STEPS = 16  # IS-RESULT, count: the current job takes so many steps
 STEP = 17  # the calls that follow are its next step
-END_CHAIN = 18  # threads, slices, cycles: each slice is a round
+END_CHAIN = 18  # tasks, slices, cycles: each slice is a round
 
 LABEL = 19  # NUMBER
 JUMP = 20  # NUMBER, IS-CONDITIONAL: if so, only where the verdict is false

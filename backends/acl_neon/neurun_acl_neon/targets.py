@@ -47,6 +47,8 @@ class Target:
     triple: str = ""
     # Of the second-level cache. It decides how work is cut up, but never a kernel's code or a result.
     cache_bytes: int = field(default=512 << 10, repr=False)
+    # Whether some cores are slower than others, which also decides only how work is cut up.
+    has_unequal_cores: bool = field(default=False, repr=False)
     # What float32 products may be narrowed to. A kernel states its own arithmetic.
     narrow_floats: Arithmetic | None = field(default=None, repr=False)
 

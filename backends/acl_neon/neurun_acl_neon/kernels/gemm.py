@@ -231,7 +231,9 @@ class Emitter:
         def turn(index: Index, at_inputs: Reg, at_weights: Reg, *totals: Reg) -> Sequence[Reg]:
             if fetch:
                 fetch(index)
-            added = self.multiply_steps(*map(b.offset, (at_inputs, at_weights), lags), range(unrolled), totals)
+            added = self.multiply_steps(
+                b.offset(at_inputs, lags[0]), b.offset(at_weights, lags[1]), range(unrolled), totals
+            )
             moved = (b.offset(at_inputs, unrolled, input_bytes), b.offset(at_weights, unrolled, self.step_bytes))
             return [*map(b.base, moved), *added]
 

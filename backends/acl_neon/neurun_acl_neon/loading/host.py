@@ -1,8 +1,9 @@
-"""What this machine is: the targets that it runs, and the size of its cache."""
+"""What this machine is: the targets that it runs, the size of its cache, and whether its cores are alike."""
 
 from __future__ import annotations
 
 import ctypes
+import os
 import platform
 import struct
 import sys
@@ -21,9 +22,10 @@ _NUMPY_NAMES = {"fma": "FMA3", "bmi2": "AVX2", "neon": "ASIMD", "dotprod": "ASIM
 # What NumPy does not tell of. On x86: CPUID's leaf and subleaf, a register, and its bit. On Arm: a bit of AT_HWCAP2.
 _CPUID_BITS = {
     "avxvnni": (7, 1, "eax", 4), "amx_bf16": (7, 0, "edx", 22), "amx_tile": (7, 0, "edx", 24),
-    "amx_int8": (7, 0, "edx", 25), "sse4a": (0x80000001, 0, "ecx", 6),
+    "amx_int8": (7, 0, "edx", 25), "sse4a": (0x80000001, 0, "ecx", 6), "hybrid": (7, 0, "edx", 15),
 }  # fmt: skip
 _HWCAP2_BITS = {"i8mm": 13, "bf16": 14}
+_NEARLY_AS_FAST = 0.9
 
 
 @cache
@@ -67,6 +69,22 @@ def _level_two_bytes() -> int | None:
         return None
     # Larger ones are shared between cores.
     return min(max(size, 256 << 10), 2 << 20)
+
+
+def choose_cores(most: int, cpus: Path = Path("/sys/devices/system/cpu")) -> tuple[int, bool]:
+    """How many threads pay, up to `most`, and whether they may meet cores of unequal speed.
+
+    Linux rates the cores where they differ, and moves busy threads to the fastest. Threads wait for each other, so
+    slower cores join only if all would be quicker even at their speed. Without ratings, Intel's processors still say
+    that they are hybrid.
+    """
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    files = [cpus / f"cpu{number}/cpu_capacity" for number in allowed]
+    speeds = sorted((int(file.read_text()) for file in files if file.exists()), reverse=True)[:most]
+    if len(set(speeds)) < 2:
+        return most, _has("hybrid")
+    count = max(range(1, len(speeds) + 1), key=lambda count: count * speeds[count - 1])
+    return count, speeds[count - 1] < _NEARLY_AS_FAST * speeds[0]
 
 
 @cache

@@ -1,8 +1,10 @@
 """Running a table of calls, on the calling thread and on the pool's workers.
 
-A phase has one task for each thread. The caller announces it with a ticket: a serial number, with the count of tasks in
-its low bits. A thread claims a task by raising that task's flag to the ticket. So the caller can take over the task of
-a worker that is late, asleep or gone, and a run never depends on the workers.
+The caller announces a phase with a ticket: a serial number, with the counts of threads and of tasks in its low bits. A
+thread claims a task by raising that task's flag to the ticket. So the caller can take over the task of a worker that
+is late, asleep or gone, and a run never depends on the workers.
+
+A thread usually has one task. Where cores differ in speed it has several, and then workers take over others' too.
 """
 
 from __future__ import annotations
@@ -25,7 +27,8 @@ from neurun_acl_neon.native.language import (
 from neurun_acl_neon.native.records import FAULTED, MOST_THREADS, NEEDS_WORKERS, PAUSED, Context, Phase, Pool, Worker
 from neurun_acl_neon.program_format import CYCLES_PER_SLICE
 
-_TICKET_STEP = 2 * MOST_THREADS
+_COUNT_LIMIT = 2 * MOST_THREADS
+_TICKET_STEP = _COUNT_LIMIT * _COUNT_LIMIT
 # Pauses of about 20 ns after which an idle worker sleeps: soon between runs, late during one.
 _IDLE_SPINS, _BUSY_SPINS = 2_000, 100_000
 
@@ -58,15 +61,30 @@ def _wake(pool: Pool, worker: Worker) -> None:
         call(pool.release_lock, worker.lock)
 
 
-def _share(pool: Pool, phase: Phase) -> None:
-    ticket = (pool.ticket & -_TICKET_STEP) + _TICKET_STEP + phase.count
+def _threads(ticket: int) -> int:
+    return (ticket & _TICKET_STEP - 1) // _COUNT_LIMIT
+
+
+def _take_tasks(pool: Pool, thread: int, ticket: int) -> None:
+    """Its own in order, and then others' from the end, which their owners would reach last."""
+    threads = _threads(ticket)
+    tasks = ticket & _COUNT_LIMIT - 1
+    for index in range(max(thread * tasks // threads, 1), (thread + 1) * tasks // threads):
+        _try_task(pool, index, ticket)
+    index = tasks - 1 if tasks > threads or not thread else 0
+    while index:
+        if observe(pool.workers[index].claim) < ticket:
+            _wake(pool, pool.workers[((index + 1) * threads - 1) // tasks])
+            _try_task(pool, index, ticket)
+        index -= 1
+
+
+def _share(pool: Pool, phase: Phase, threads: int) -> None:
+    ticket = (pool.ticket & -_TICKET_STEP) + _TICKET_STEP + min(threads, phase.count) * _COUNT_LIMIT + phase.count
     pool.phase = phase
     publish(pool.ticket, ticket)
     _run_task(phase.tasks[0], NULL)
-    for index in range(1, phase.count):
-        if observe(pool.workers[index].claim) < ticket:
-            _wake(pool, pool.workers[index])
-            _try_task(pool, index, ticket)
+    _take_tasks(pool, 0, ticket)
     for index in range(1, phase.count):
         while observe(pool.workers[index].done) != ticket:
             pause()
@@ -80,7 +98,7 @@ def _run_phases(context: Context, phase: Phase, has_pool: int) -> Phase:
             return phase
         cycles += phase.cycles
         if has_pool and phase.count > 1:
-            _share(context.pool, phase)
+            _share(context.pool, phase, context.threads)
         else:
             for index in range(phase.count):
                 _run_task(phase.tasks[index], context.counters)
@@ -139,8 +157,8 @@ def serve(pool: Pool, index: int) -> None:
     spins = 0
     while not observe(pool.stop):
         ticket = observe(pool.ticket)
-        if ticket != seen and index < ticket & _TICKET_STEP - 1:
-            _try_task(pool, index, ticket)
+        if ticket != seen and index < _threads(ticket):
+            _take_tasks(pool, index, ticket)
             spins = 0
         else:
             pause()

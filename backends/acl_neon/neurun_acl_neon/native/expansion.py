@@ -155,7 +155,7 @@ def _begin(context: Context) -> Notes:
     notes.context = context
     notes.low = context.notes + size_of(Notes)
     drop_passing(notes)
-    notes.thread_count = program[op.THREAD_COUNT]
+    notes.thread_count = program[op.TASK_COUNT]
     notes.prefetch_bytes = program[op.PREFETCH_BYTES]
     notes.buffers = cast(Items[Buffer], take(notes, program[op.BUFFER_COUNT] * size_of(Buffer)))
     notes.threads = cast(Items[Thread], take(notes, notes.thread_count * size_of(Thread)))

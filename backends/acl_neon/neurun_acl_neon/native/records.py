@@ -11,7 +11,8 @@ FAULTED, NEEDS_WORKERS, PAUSED = 1, 2, 4
 
 
 class Worker(Record):
-    """A thread of the pool. `claim` and `done` hold the number of the last phase that was started and finished."""
+    """A thread of the pool, and the task with its number. `claim` and `done` hold the ticket of the last phase in
+    which that task was started and finished."""
 
     claim: int
     done: int
@@ -37,7 +38,7 @@ class Pool(Record):
 
 
 class Phase(Record):
-    """Tasks that run side by side, one for each thread. All finish before the next phase starts."""
+    """Tasks that may run side by side. All finish before the next phase starts."""
 
     count: int
     tasks: Words

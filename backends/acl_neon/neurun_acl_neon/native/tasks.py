@@ -2,7 +2,7 @@
 
 A round is one layer, or one chain of layers, cut into a task for each thread. Threads need not wait for each other
 between two rounds unless one touches bytes that another writes, so rounds join the current phase for as long as that
-does not happen.
+does not happen. For cores of unequal speed the work is cut up for more threads than there are; see `dispatch`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import cast
 from neurun_acl_neon.native.language import NULL, Words, address, size_of
 from neurun_acl_neon.native.memory import extend_table, take, zeroed
 from neurun_acl_neon.native.records import Argument, Buffer, Call, Link, Notes, Phase, Reader, Span, Task, Use
-from neurun_acl_neon.program_format import ARENA, CYCLES_PER_SLICE, SCRATCH
+from neurun_acl_neon.program_format import ARENA, CYCLES_PER_SLICE, SCRATCH, THREAD_COUNT
 
 # A kernel prefetches at most a cache line in each step.
 _LINE = 64
@@ -203,7 +203,7 @@ def end_round(notes: Notes, cycles: int) -> None:
         phase.count = max(phase.count, count)
         phase.cycles += cycles
         phase.last_round = notes.round
-        notes.context.threads = max(notes.context.threads, count)
+        notes.context.threads = max(notes.context.threads, min(count, notes.context.program[THREAD_COUNT]))
         notes.round += 1
     notes.task = NULL
     notes.spans = NULL

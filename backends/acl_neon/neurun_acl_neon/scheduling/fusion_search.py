@@ -43,6 +43,12 @@ class _Totals:
         return self.stored + call_overhead + weight_reloads + spilled * self.halo_bytes
 
 
+def _is_spread(ref: Ref) -> bool:
+    row = ref.buffer.typical_row_bytes
+    few = min(_MOST_ROWS * row, max(ref.buffer.typical_size / 2, 2 * row))
+    return sizes.estimate(ref.high - ref.low) > few > 0
+
+
 class Chains:
     def __init__(self, jobs: Sequence[Job], threads: int, cache_bytes: int) -> None:
         self._jobs, self._threads, self._cache = jobs, threads, cache_bytes
@@ -79,11 +85,7 @@ class Chains:
             job = self._jobs[index]
             calls = first_calls(job.calls(0, sizes.minimum(job.grain or 1, job.units)))
             refs = [word for call in calls for word in call.words if isinstance(word, Ref)]
-            self._spreads[index] = {
-                ref.buffer
-                for ref in refs
-                if sizes.estimate(ref.high - ref.low) > _MOST_ROWS * ref.buffer.typical_row_bytes > 0
-            }
+            self._spreads[index] = {ref.buffer for ref in refs if _is_spread(ref)}
         return self._spreads[index]
 
     def _chains_to(self, stop: int) -> Iterator[tuple[int, float]]:

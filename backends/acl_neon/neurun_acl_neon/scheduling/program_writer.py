@@ -37,9 +37,9 @@ class ProgramWriter:
         self._written: Container[Buffer] = ()
         self._is_exact = True
 
-    def finish(self, labels: int, threads: int, prefetch_bytes: int) -> Array:
+    def finish(self, labels: int, tasks: int, threads: int, prefetch_bytes: int) -> Array:
         return np.array(
-            [len(self._buffers), labels, threads, prefetch_bytes, *self._start, *self._words, op.END], np.int32
+            [len(self._buffers), labels, tasks, threads, prefetch_bytes, *self._start, *self._words, op.END], np.int32
         )
 
     def _new_register(self, value: int = 0) -> int:

@@ -1,4 +1,4 @@
-"""Writing jobs as rounds: a task for each thread, from one job or from a chain of them."""
+"""Writing jobs as rounds: a task or a few for each thread, from one job or from a chain of them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from neurun.plugin import sizes
 from neurun_acl_neon import program_format as op
 from neurun_acl_neon.jobs import Calls, Instruction, Items, Job, each, even_ranges, when
+from neurun_acl_neon.native.records import MOST_THREADS
 from neurun_acl_neon.scheduling.fusion_search import Chains
 from neurun_acl_neon.scheduling.program_writer import ProgramWriter
 from neurun_acl_neon.scheduling.thread_split import (
@@ -22,10 +23,19 @@ from neurun_acl_neon.views import FLAT_GRAIN, Buffer
 _MOST_REPEATED_WORK = 1.12
 # Where sizes are free: the cycles of a whole run, and of one round alone, from which threads pay.
 _RUN_WORTH_THREADS, _ROUND_WORTH_THREADS = 40_000, 100_000
+# For each thread. A fast core that has finished its own tasks takes those that a slow one has not begun.
+_TASKS_FOR_UNEQUAL_CORES = 3
 # Pieces of a buffer that has no natural rows.
 _DEFAULT_BLOCKS = 512
 
 _TASK, _STEP = Instruction(op.TASK), Instruction(op.STEP)
+
+
+def task_count(target: Target, threads: int) -> int:
+    """The most in a round."""
+    return (
+        min(threads * _TASKS_FOR_UNEQUAL_CORES, MOST_THREADS) if target.has_unequal_cores and threads > 1 else threads
+    )
 
 
 def write_rounds(writer: ProgramWriter, jobs: Sequence[Job], target: Target, threads: int) -> None:
@@ -35,6 +45,7 @@ def write_rounds(writer: ProgramWriter, jobs: Sequence[Job], target: Target, thr
 class _Rounds:
     def __init__(self, writer: ProgramWriter, jobs: Sequence[Job], target: Target, threads: int) -> None:
         self._writer, self._jobs, self._threads = writer, jobs, threads
+        self._tasks = task_count(target, threads)
         self._chains = Chains(jobs, threads, target.cache_bytes)
         total = sum(job.cycles for job in jobs)
         self._run_pays = 1 if sizes.is_fixed(total) else sizes.within(_RUN_WORTH_THREADS, total)
@@ -43,7 +54,7 @@ class _Rounds:
         spans = self._chains.cheapest()
         counts = choose_thread_counts([self._jobs[start:stop] for start, stop in spans], self._threads)
         for (start, stop), count in zip(spans, counts, strict=True):
-            self._write_span(start, stop, count)
+            self._write_span(start, stop, self._tasks if count == self._threads else count)
 
     def _write_span(self, start: int, stop: int, count: int) -> None:
         jobs = self._jobs[start:stop]
@@ -62,9 +73,9 @@ class _Rounds:
     def _parts(self, cycles: int, count: int) -> int:
         """`count` was chosen for typical sizes. A run may be much smaller or much larger."""
         parts = 1 + (count - 1) * self._run_pays
-        if sizes.is_fixed(cycles) or count == self._threads:
+        if sizes.is_fixed(cycles) or count == self._tasks:
             return parts
-        return sizes.maximum(parts, self._threads * sizes.within(_ROUND_WORTH_THREADS, cycles))
+        return sizes.maximum(parts, self._tasks * sizes.within(_ROUND_WORTH_THREADS, cycles))
 
     def _alone(self, job: Job, count: int) -> Items:
         parts, slices = self._parts(job.cycles, count), 1 + job.cycles // op.CYCLES_PER_SLICE
@@ -77,7 +88,7 @@ class _Rounds:
                 for i, task in enumerate(tasks, 1)
                 for item in (task if i % count and i < len(tasks) else [*task, end])
             ]
-        shared = self._threads if count == 1 else count
+        shared = self._tasks if count == 1 else count
         least_units = units_for_cutting_rows(job, shared) if job.split and shared > 1 else 0
         by_weights = sizes.within(job.units, least_units) * sizes.within(1, parts) if least_units else 0
 

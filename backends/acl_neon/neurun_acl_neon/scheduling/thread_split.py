@@ -69,9 +69,12 @@ def repeated_work(chain: Sequence[Job], count: int) -> float:
     # For each buffer, the share of it that the threads on both sides of a cut need.
     overlaps: dict[Buffer, float] = {}
     repeated = 0.0
+    is_flat = all(job.by_pixel for job in chain)
     for job in reversed(chain):
         steps = job.typical_steps
         overlap = math.ceil(max(overlaps.get(buffer, 0) for buffer in job.writes) * steps - 0.01) / steps
+        if steps < count and not is_flat:
+            overlap = max(overlap, 1 / steps)
         repeated += overlap * sizes.estimate(job.cycles)
         for buffer in job.reads:
             rows = buffer.typical_size / (buffer.typical_row_bytes or math.inf)

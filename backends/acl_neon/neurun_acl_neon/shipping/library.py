@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,6 +40,7 @@ def build_library(
     targets: Sequence[str] = (),
     system: str | None = None,
     threads: Sequence[int] = (),
+    unequal_cores: bool = False,
     shapes: Mapping[str, Sequence[int | None]] | None = None,
     examples: Mapping[str, Shape] | None = None,
     precision: str | None = None,
@@ -49,6 +51,7 @@ def build_library(
     """Gives the files that it wrote. If it fails, those from before are still there."""
     name = _checked_name(name, model)
     system, chosen = _system_and_targets(system, targets)
+    chosen = [replace(target, has_unequal_cores=unequal_cores) for target in chosen]
     if not all(1 <= count <= MOST_THREADS for count in threads):
         raise InputError(f"a count of threads must be from 1 to {MOST_THREADS}")
     compiler, archiver = _toolchain(system)

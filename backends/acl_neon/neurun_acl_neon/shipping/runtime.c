@@ -79,7 +79,7 @@ struct worker {
 };
 
 struct NAME_model {
-    int64_t context[CONTEXT_WORDS], pool[POOL_WORDS], worker_records[MOST_THREADS_USED][WORKER_WORDS];
+    int64_t context[CONTEXT_WORDS], pool[POOL_WORDS], worker_records[MOST_TASKS][WORKER_WORDS];
     struct worker workers[MOST_THREADS_USED];
     int threads, started;
     int (*can_run)(void);

@@ -17,6 +17,7 @@ from neurun_acl_neon.codegen.linker import STUB_BYTES
 from neurun_acl_neon.image import Code
 from neurun_acl_neon.native import records
 from neurun_acl_neon.native.language import fields
+from neurun_acl_neon.program_format import TASK_COUNT
 from neurun_acl_neon.shipping.planning import Plan, Signature
 
 _NATIVE = {"expand": "int64_t *", "relocate": "int64_t *", "resume": "int64_t *"}
@@ -156,6 +157,7 @@ class Tables:
             "PAUSED": records.PAUSED,
             "TARGET_NAMES": _string(", ".join(targets)),
             "MOST_THREADS_USED": max(plan.threads for plan in plans),
+            "MOST_TASKS": max(int(plan.image.program[TASK_COUNT]) for plan in plans),
             "MOST_PORTS": max(len(signature.inputs) + len(signature.outputs) for signature in signatures),
             "MOST_REGISTERS": max(len(plan.image.registers) for plan in plans) + 1,
             "MOST_KERNELS": max(len(plan.image.interface.kernels) for plan in plans) + 1,

@@ -113,11 +113,16 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copy `value`, which must have the tensor's dtype and shape."""
-        _write(self._main, tensor_index, value)
+        try:
+            self._main.write(tensor_index, value)
+        except NeurunError as error:
+            raise _cannot_set(error) from error
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
         """A copy of any tensor, intermediate ones included, as the last `invoke` left it."""
         workspace = self._workspace(subgraph_index) if subgraph_index else self._main
+        if (array := workspace.arrays.get(tensor_index)) is not None:
+            return array.copy()
         try:
             return workspace.read(tensor_index).copy()
         except NeurunError as error:
@@ -128,7 +133,10 @@ class Interpreter:
         return partial(self._view, tensor_index)
 
     def invoke(self) -> None:
-        self._run(self._main)
+        # The smallest models take no longer than a few calls of Python, so this makes as few as it can.
+        if self._views or self._active is not self._main:
+            self._activate(self._main)
+        self._main.run()
 
     def reset_all_variables(self) -> None:
         """Zero the variable tensors. As in LiteRT, resource variables keep their values."""
@@ -232,22 +240,18 @@ class Interpreter:
         views[key] = weakref.ref(view, lambda _: views.pop(key))
         return view
 
-    def _run(self, workspace: Workspace) -> None:
+    def _activate(self, workspace: Workspace) -> None:
+        """Before it runs."""
         if self._views:
             raise _views_are_held()
         if not workspace.is_allocated:
-            raise RuntimeError("the model is not ready to be invoked; call allocate_tensors() first")
-        try:
-            if workspace is not self._active:
-                self._activate(workspace)
-            workspace.run()
-        except NeurunError as error:
-            raise RuntimeError(str(error)) from error
-
-    def _activate(self, workspace: Workspace) -> None:
-        if self._active is not None:
+            return
+        if self._active is not None and self._active is not workspace:
             self._resting |= self._active.resource_variables()
-            workspace.take_state(self._resting)
+            try:
+                workspace.take_state(self._resting)
+            except NeurunError as error:
+                raise RuntimeError(str(error)) from error
         self._active = workspace
 
 
@@ -281,9 +285,13 @@ class SignatureRunner:
             if array.shape != workspace.shape(index):
                 interpreter._resize(workspace, index, array.shape, strict=False)
         interpreter._allocate(workspace)
-        for index, array in arrays.items():
-            _write(workspace, index, array)
-        interpreter._run(workspace)
+        try:
+            for index, array in arrays.items():
+                workspace.write(index, array)
+        except NeurunError as error:
+            raise _cannot_set(error) from error
+        interpreter._activate(workspace)
+        workspace.run()
         return {name: interpreter.get_tensor(index, workspace.subgraph.index) for name, index in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:
@@ -311,11 +319,8 @@ def _importer(model: Model, limits: Limits, subgraph: Subgraph) -> Importer:
     return Importer(model._replace(subgraphs=subgraphs), limits, installed().tflite_operators)
 
 
-def _write(workspace: Workspace, index: int, value: ArrayLike) -> None:
-    try:
-        workspace.write(index, value)
-    except NeurunError as error:
-        raise ValueError(f"Cannot set tensor: {error}") from error
+def _cannot_set(error: NeurunError) -> ValueError:
+    return ValueError(f"Cannot set tensor: {error}")
 
 
 def _views_are_held() -> RuntimeError:

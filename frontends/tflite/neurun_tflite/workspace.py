@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neurun import Graph, Session
-from neurun.errors import InputError, Invalid
+from neurun.errors import InputError, Invalid, NeurunError
 from neurun.plugin import Array, Shape
 from neurun_tflite.importer import Importer
 from neurun_tflite.records import Subgraph, Tensor
@@ -35,10 +35,10 @@ class Workspace:
         self._kept = [i for i in dict.fromkeys(self.subgraph.outputs) if i not in self._shapes] + self._fed_states
         # What the caller has resized computed tensors to. As in LiteRT, that lasts only until the next allocation.
         self._announced: dict[int, Shape] = {}
-        self._arrays: dict[int, Array] = {}
+        self.arrays: dict[int, Array] = {}
         self._replayed: dict[int, Array] = {}
-        # What the last run read from the inputs that have been written since.
-        self._overwritten: dict[int, Array] = {}
+        # What the last run read from the inputs that have been written since. Bytes are the quickest copy to make.
+        self._overwritten: dict[int, bytes] = {}
         self._carried_state: dict[str, Array] = {}
         self.is_allocated = self.has_run = False
         self._call: Callable[[], object] = self._bind_and_call
@@ -69,7 +69,7 @@ class Workspace:
             return self._shapes[index]
         if index in self._announced:
             return self._announced[index]
-        return self._arrays[index].shape if index in self._arrays else self.subgraph.tensors[index].shape
+        return self.arrays[index].shape if index in self.arrays else self.subgraph.tensors[index].shape
 
     def computed_shapes(self) -> dict[int, Shape]:
         """Those of the intermediate tensors, where resizing has made the file's wrong."""
@@ -82,7 +82,7 @@ class Workspace:
     def resize(self, index: int, shape: Shape) -> None:
         if index in self._shapes:
             self._shapes[index] = shape
-            self._arrays.pop(index, None)
+            self.arrays.pop(index, None)
         elif self.subgraph.tensors[index].is_variable:
             self._resize_variable(index, shape)
         else:
@@ -113,23 +113,27 @@ class Workspace:
                 raise
             shapes = dict.fromkeys(self._kept)
         for index, shape in (shapes | self._shapes).items():
-            if index not in self._shapes or index not in self._arrays:
-                self._arrays[index] = np.zeros(
+            if index not in self._shapes or index not in self.arrays:
+                self.arrays[index] = np.zeros(
                     self.shape(index) if shape is None else shape, tensors[names[index]].dtype
                 )
         self._call, self.is_allocated = self._bind_and_call, True
 
     def run(self) -> None:
-        self._overwritten.clear()
-        self._replayed.clear()
-        self.has_run = False
-        self._call()
+        """It raises what `Interpreter.invoke` does."""
+        if not self.is_allocated:
+            raise RuntimeError("the model is not ready to be invoked; call allocate_tensors() first")
+        self._overwritten, self._replayed, self.has_run = {}, {}, False
+        try:
+            self._call()
+        except NeurunError as error:
+            raise RuntimeError(str(error)) from error
         self.has_run = True
 
     def read(self, index: int) -> Array:
         """The tensor's own memory, or a read-only copy of a variable."""
-        if index in self._arrays:
-            return self._arrays[index]
+        if index in self.arrays:
+            return self.arrays[index]
         tensor = self.tensor(index)
         if tensor.data is not None and index not in self._shapes:
             return _read_only(contents_of(tensor, self._importer.limits))
@@ -145,30 +149,30 @@ class Workspace:
             # A program that asks for a second tensor probably wants many, and each choice needs compiling.
             self._replayed = self._replay(self._computed if self._replayed else [*self._kept, index])
         self._kept.append(index)
-        self._arrays[index], self._call = self._replayed[index], self._bind_and_call
-        return self._arrays[index]
+        self.arrays[index], self._call = self._replayed[index], self._bind_and_call
+        return self.arrays[index]
 
     def writable(self, index: int) -> Array:
         """Like `read`, for a caller who may change what it gets."""
         array = self.read(index)
         if self.has_run and index in self._shapes and index not in self._overwritten:
-            self._overwritten[index] = array.copy()
+            self._overwritten[index] = array.tobytes()
         return array
 
     def write(self, index: int, value: ArrayLike) -> None:
         """Called for every input of every run, so the usual case makes no further calls."""
-        value, array = np.asarray(value), self._arrays.get(index)
-        if array is None or value.shape != array.shape or value.dtype != array.dtype:
+        value, array = np.asarray(value), self.arrays.get(index)
+        if array is None or value.dtype is not array.dtype or value.shape != array.shape:
             self._check_writing(index, value)
-        if array is None:
-            self._change_state({self._variables[index]: value})
-            return
+            if array is None:
+                self._change_state({self._variables[index]: value})
+                return
         if self.has_run and index not in self._overwritten:
-            self._overwritten[index] = array.copy()
+            self._overwritten[index] = array.tobytes()
         array[...] = value
 
     def _check_writing(self, index: int, value: Array) -> None:
-        if index not in self._arrays and not (self.is_allocated and index in self._variables):
+        if index not in self.arrays and not (self.is_allocated and index in self._variables):
             remedy = "only inputs, outputs and variables can be set" if self.is_allocated else "call allocate_tensors()"
             raise InputError(f"tensor {index} ({self.tensor(index).name!r}) has no memory", remedy)
         array = self.read(index)
@@ -218,7 +222,7 @@ class Workspace:
         return dict(zip(outputs, shapes.values(), strict=True))
 
     def _inputs(self) -> list[Array]:
-        return [self._arrays[index] for index in self._shapes]
+        return [self.arrays[index] for index in self._shapes]
 
     def _compute(self, inputs: list[Array], outputs: list[int]) -> dict[int, Array]:
         return dict(zip(outputs, self.session.run(inputs, outputs=self._names(outputs)).values(), strict=True))
@@ -228,18 +232,24 @@ class Workspace:
         if self._fed_states or states_vary or None in self._prepare(self.session, self._kept).values():
             self._call = self._replace_arrays
         else:
-            targets = [self._arrays[index] for index in self._kept]
+            targets = [self.arrays[index] for index in self._kept]
             self._call = self.session.bind(self._inputs(), targets, outputs=self._names(self._kept))
         self._call()
 
     def _replace_arrays(self) -> None:
-        self._overwritten = {index: self._arrays[index] for index in self._fed_states}
-        self._arrays.update(self._compute(self._inputs(), self._kept))
+        self._overwritten = {index: self.arrays[index].tobytes() for index in self._fed_states}
+        self.arrays.update(self._compute(self._inputs(), self._kept))
 
     def _replay(self, outputs: list[int]) -> dict[int, Array]:
         state = self.session.state
         state.update(state.previous())
-        return self._compute([self._overwritten.get(i, self._arrays[i]) for i in self._shapes], outputs)
+        return self._compute(list(map(self._as_last_read, self._shapes)), outputs)
+
+    def _as_last_read(self, index: int) -> Array:
+        array = self.arrays[index]
+        if index not in self._overwritten:
+            return array
+        return np.frombuffer(self._overwritten[index], array.dtype).reshape(self._shapes[index])
 
 
 def _read_only(array: Array) -> Array:

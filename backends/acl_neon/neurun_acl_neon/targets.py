@@ -73,8 +73,11 @@ class Target:
 
     @property
     def panel_bytes(self) -> int:
-        """The weights that stay in cache while pixels pass, beside those that are being prefetched."""
-        return self.cache_bytes // 3
+        """The weights that stay in cache while pixels pass, beside those that are being prefetched.
+
+        On AMX, smaller panels measure quicker.
+        """
+        return self.cache_bytes // (6 if self.has_amx else 3)
 
     @property
     def lanes(self) -> int:

@@ -12,9 +12,12 @@ _ROUNDER = 1.5 * 2**23 + 127
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
-# Minimax fits, lowest power first: exp(r) on |r| <= ln(2) / 2, and log(erfc(x)) / x on [0, 4].
+# Minimax fits, lowest power first: exp(r) on |r| <= ln(2) / 2, and the fourth root of erfc(x) on [0, 4].
 _EXP = (1, 0.999999706, 0.499991481, 0.166676376, 0.0418981204, 0.00829029306)
-_LOG_ERFC = (-1.12838381, -0.636536912, -0.103253742, 0.02041492, -0.00159578506, -0.000319939164, 6.94680086e-05)
+_ROOT_OF_ERFC = (
+    1, -0.282094926, -0.119363241, 0.0154391332, 0.0187149439, -0.00141544966, -0.00168648851, -4.63965853e-06,
+    0.000241330126, -6.88278669e-05, 8.03111561e-06, -3.55415921e-07,
+)  # fmt: skip
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -69,8 +72,9 @@ def tanh(x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    distance = abs(x).clamp(-math.inf, 4)
-    return _with_sign_of(x, 1 - _bounded_exp(distance * _polynomial(distance, _LOG_ERFC)))
+    root = _polynomial(abs(x).clamp(-math.inf, 4), _ROOT_OF_ERFC)
+    square = root * root
+    return _with_sign_of(x, square.apply("muladd", -square, 1))
 
 
 def log(x: Expr) -> Expr:

@@ -37,6 +37,20 @@ def compilation():
     return compiled(relu())
 
 
+@pytest.mark.parametrize(
+    ("is_relaxed", "options", "precision"),
+    [(False, {}, "float32"), (True, {}, "float16"), (True, {"precision": "float32"}, "float32")],
+)
+def test_a_relaxed_model_may_use_float16(is_relaxed, options, precision):
+    model = nn.Model()
+    x, y = (model.add_operand(F32, X.shape) for _ in range(2))
+    model.add_operation(Op.RELU, [x], [y])
+    model.identify_inputs_and_outputs([x], [y])
+    model.relax_computation_float32_to_float16(is_relaxed)
+    model.finish()
+    assert nn.Compilation(model, **options).session().precision == precision
+
+
 def ready(compilation):
     y = np.zeros_like(X)
     return execution_of(compilation, [X], [y]), y

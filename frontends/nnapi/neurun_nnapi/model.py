@@ -31,7 +31,7 @@ class Model:
         self._steps: list[Step] = []
         self._inputs: Sequence[int] = ()
         self._outputs: Sequence[int] = ()
-        self._closed = False
+        self._closed = self._is_relaxed = False
         self._network: Network | None = None
 
     def add_operand(
@@ -114,8 +114,9 @@ class Model:
         self._inputs, self._outputs = tuple(inputs), tuple(outputs)
 
     def relax_computation_float32_to_float16(self, allow: bool = True) -> None:
-        """Permits less precision. The backends compute in float32 all the same."""
+        """Its compilations then take `precision="float16"`, unless they are given another."""
         self._require_open()
+        self._is_relaxed = bool(allow)
 
     def finish(self) -> None:
         """Checks the model as a whole. Whether it passes or not, it can no longer change."""
@@ -125,7 +126,7 @@ class Model:
             raise bad_data("a model needs operations and outputs", remedy="add them, and identify inputs and outputs")
         steps = [replace(step, inputs=self._now(step.inputs), outputs=self._now(step.outputs)) for step in self._steps]
         settled = [Operand(number, self._types[number], self._contents(number)) for number in self._values]
-        network = Network(steps, settled, self._operands(self._inputs), self._operands(self._outputs))
+        network = Network(steps, settled, self._operands(self._inputs), self._operands(self._outputs), self._is_relaxed)
         try:
             network.graph()
         except NeurunError as error:

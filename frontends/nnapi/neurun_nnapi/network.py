@@ -26,6 +26,7 @@ class Network(Subgraph):
     settled: Sequence[Operand]
     inputs: Sequence[Operand]
     outputs: Sequence[Operand]
+    is_relaxed: bool
 
     @cached_property
     def running_order(self) -> list[Step]:
@@ -102,4 +103,6 @@ class Network(Subgraph):
         graph = self.graph(omitted)
         # Freed shapes are taken as they come, and never as a batch of a smaller model's samples.
         free = {name: None for name, x in zip(graph.input_names, graph.inputs, strict=True) if not x.type.is_concrete}
-        return Session(graph, shapes=free, **options)
+        # NNAPI allows no less than float16's precision, so bfloat16 will not do.
+        relaxed: dict[str, Any] = {"precision": "float16"} if self.is_relaxed else {}
+        return Session(graph, shapes=free, **relaxed | options)

@@ -30,7 +30,7 @@ class Stream(NamedTuple):
 def _dinov2():
     from transformers import AutoModel
 
-    return AutoModel.from_pretrained("facebook/dinov2-small", return_dict=False, attn_implementation="eager")
+    return AutoModel.from_pretrained("facebook/dinov2-small", attn_implementation="eager")
 
 
 def _mobilenet():

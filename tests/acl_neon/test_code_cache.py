@@ -2,18 +2,25 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from llvmlite import binding as llvm
 
 from neurun.plugin import DiskCache
+from neurun_acl_neon.codegen import objects
+from neurun_acl_neon.targets import TARGETS
 from tests.acl_neon.fresh import run_python
+from tests.acl_neon.kernels import kernels_by_cost
+from tests.acl_neon.networks import Network
 
 # Prints the right answer, 3.0, and how many kernels it compiled.
 SCRIPT = """
 import numpy as np
 from neurun import Graph, Session, placeholder
 from neurun_acl_neon.codegen import objects
+made, make = [], objects._object_code
+objects._object_code = lambda *arguments: made.append(1) or make(*arguments)
 x = placeholder("x", (5,))
 outputs = Session(Graph([x], x * 2 + 1), ["acl_neon"]).run(np.ones(5, "f4"))
-print(outputs["output_0"][4], sum(objects._compiler.cache_info()[:2]))
+print(outputs["output_0"][4], len(made))
 """
 
 
@@ -36,6 +43,19 @@ def test_a_second_process_compiles_nothing_unless_an_entry_is_damaged(tmp_path):
 def test_a_folder_that_cannot_be_made_breaks_nothing(tmp_path):
     (tmp_path / "file").touch()
     assert compiled(tmp_path / "file" / "cache") > 0
+
+
+def test_kernels_compiled_side_by_side_are_those_of_llvmlite_alone(folder, monkeypatch):
+    monkeypatch.setattr(objects, "_disk", lambda: DiskCache("kernels"))
+    made = []
+    for name in ("avx2", "neon_dot"):
+        kernels = [kernel for seed in range(3) for kernel in kernels_by_cost(Network(seed, "int8").graph, name)]
+        made += [(TARGETS[name], kernel.source(TARGETS[name], f"{name}{i}")) for i, kernel in enumerate(kernels)]
+    files = [objects.ObjectFile(str(i), target, lambda text=text: text) for i, (target, text) in enumerate(made)]
+    assert len(files) > 12
+    for file, (target, text) in zip(files, made, strict=True):
+        module = llvm.parse_assembly(f'target triple = "{target.triple}"\n{text}')
+        assert file.code() == objects.target_machine(target).emit_object(module)
 
 
 @pytest.fixture

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
+from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
@@ -11,12 +13,16 @@ from typing import Any
 
 import llvmlite
 from llvmlite import binding as llvm
+from llvmlite.binding import ffi
 
 from neurun import formulas
 from neurun.errors import BackendError
-from neurun.plugin import DiskCache
+from neurun.plugin import DiskCache, usable_cpus
 from neurun_acl_neon.codegen.kernel import Kernel
 from neurun_acl_neon.targets import TARGETS, Target
+
+# That compile at once. Python cannot write functions quickly enough for more, and each holds memory.
+_MOST_THREADS = 6
 
 
 def target_machine(target: Target) -> Any:
@@ -28,7 +34,32 @@ def target_machine(target: Target) -> Any:
     )
 
 
-_compiler = cache(target_machine)
+@cache
+def _unlocked(name: str) -> Any:
+    """A function of llvmlite's library, without the one lock behind which llvmlite puts them all."""
+    locked = getattr(ffi.lib, name)
+    return ctypes.CFUNCTYPE(locked.restype, *locked.argtypes)((name, ffi.lib))
+
+
+def _object_code(machine: Any, module: Any) -> bytes | None:
+    """Threads may do this at once, as LLVM allows, if each has a target machine and a context of its own."""
+    with ffi.OutputString() as error:
+        buffer = _unlocked("LLVMPY_TargetMachineEmitToMemory")(machine, module, 1, error)
+    if not buffer:
+        return None
+    code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
+
+
+_idle_machines: defaultdict[Target, list[Any]] = defaultdict(list)
+_latest_threads: deque[Thread] = deque()
+
+
+@cache
+def _most_threads() -> int:
+    """More than the processors, since each spends some of its time waiting for the GIL."""
+    return min(2 * usable_cpus(), _MOST_THREADS)
 
 
 class ObjectFile:
@@ -38,19 +69,27 @@ class ObjectFile:
         self.name, self._code = name, _disk().get(name)
         self._thread: Thread | None = None
         if self._code is None:
-            machine, text = _compiler(target), f'target triple = "{target.triple}"\n{source()}'
-            # A context of its own, since a context keeps every constant it has seen.
+            # A context of its own, also since a context keeps every constant it has seen.
             context = llvm.create_context()
-            module = llvm.parse_assembly(text, context)
+            module = llvm.parse_assembly(f'target triple = "{target.triple}"\n{source()}', context)
+            try:
+                machine = _idle_machines[target].pop()
+            except IndexError:
+                machine = target_machine(target)
             if simplify:
                 _simplify(module, machine)
-            self._thread = Thread(target=self._emit, args=(machine, context, module))
+            self._thread = Thread(target=self._emit, args=(target, machine, context, module))
             self._thread.start()
+            _latest_threads.append(self._thread)
+            if len(_latest_threads) >= _most_threads():
+                _latest_threads.popleft().join()
 
-    def _emit(self, machine: Any, context: Any, module: Any) -> None:
+    def _emit(self, target: Target, machine: Any, context: Any, module: Any) -> None:
         with context, module:
-            self._code = bytes(machine.emit_object(module))
-        _disk().put(self.name, self._code)
+            self._code = _object_code(machine, module)
+        _idle_machines[target].append(machine)
+        if self._code is not None:
+            _disk().put(self.name, self._code)
 
     def code(self) -> bytes:
         if self._thread:

@@ -52,33 +52,38 @@ def group_vectors(negligible_weights: int, lanes: int) -> int:
 
 @dataclass(frozen=True)
 class Balance(Kernel):
-    """Words: a count of pixels, their inputs, a factor for each of the `depth` inputs, the balanced pixels.
+    """Words: a count of pixels, a count of negligible weights, the pixels' inputs, a factor for each of the `depth`
+    inputs, the balanced pixels.
 
     The rounding error follows the inputs' mean magnitude, whatever weights they meet. That is harmless unless all the
     large inputs meet negligible weights, as when a huge value stands in for missing data and one channel ignores it.
-    So a pixel's inputs are added up in groups, a lane for each, and more groups must be of some size than any channel
-    has `negligible_weights`.
+    So a pixel's inputs are added up in groups, one for each lane of `group_vectors`, and more groups must be of some
+    size than any channel has negligible weights.
     """
 
     depth: int
-    negligible_weights: int
+    group_vectors: int
     input_stride: int
     output_stride: int
 
     def emit(self, b: Vectors, words: Words) -> None:
-        count, (inputs, factors, outputs) = b.size(words.integer()), words.pointers(3)
+        count, negligible = b.size(words.integer()), b.splat(b.convert("sitofp", words.integer(), "f4"), b.lanes)
+        inputs, factors, outputs = words.pointers(3)
 
         def some_pixels(index: Index) -> None:
             # The last pixel is repeated to fill the team.
             own = [b.register(sizes.minimum(b.size(index) * _TEAM + i, count - 1)) for i in range(_TEAM)]
             sources = [b.offset(inputs, pixel, self.input_stride) for pixel in own]
-            self._balance(b, sources, factors, [b.offset(outputs, pixel, self.output_stride) for pixel in own])
+            places = [b.offset(outputs, pixel, self.output_stride) for pixel in own]
+            self._balance(b, sources, factors, negligible, places)
 
         b.loop(b.register(sizes.ceil_div(count, _TEAM)), some_pixels)
 
-    def _balance(self, b: Vectors, sources: Sequence[Reg], factors: Reg, outputs: Sequence[Reg]) -> None:
+    def _balance(
+        self, b: Vectors, sources: Sequence[Reg], factors: Reg, negligible: Reg, outputs: Sequence[Reg]
+    ) -> None:
         """What is one number for each pixel is held in one vector, as `_team_sums` gives it."""
-        zero, chains = literal(0, "f4", b.lanes), group_vectors(self.negligible_weights, b.lanes)
+        zero, chains = literal(0, "f4", b.lanes), self.group_vectors
 
         def load(at: Index, start: int, length: int) -> list[Reg]:
             factor, *loaded = (b.load(b.offset(x, at, 4), "f4", 4 * start, length) for x in (factors, *sources))
@@ -125,7 +130,7 @@ class Balance(Kernel):
         conditions = (
             b.op("fcmp olt", magnitudes, _GREATEST_SCALE * self.depth),
             b.op("fcmp olt", b.intrinsic("fabs", starts), _LARGEST_START * self.depth),
-            b.op("fcmp ogt", large_groups, self.negligible_weights),
+            b.op("fcmp ogt", large_groups, negligible),
         )
         is_balanced = b.op("or", reduce(partial(b.op, "and"), conditions), is_zero)
         is_direct = b.select(is_balanced, zero, literal(1, "f4", b.lanes))

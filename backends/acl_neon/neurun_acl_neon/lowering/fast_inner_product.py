@@ -109,15 +109,15 @@ class Balanced:
 
     def balancing_job(self, inputs: View, target: Target) -> Job:
         x, factors, grid = self._x, View.of(self._factors), Grid([self._x, inputs], len(self._x.shape) - 1)
-        depth = self._weights.shape[1]
-        kernel = Balance(depth, int(self._factors[-1]), *grid.steps)
+        depth, negligible = self._weights.shape[1], int(self._factors[-1])
+        kernel = Balance(depth, group_vectors(negligible, target.lanes), *grid.steps)
 
         def run(at: int, count: int) -> Items:
             source, output = (
                 view.ref(offset, (count, view.shape[-1]), (step, 4))
                 for view, offset, step in zip((x, inputs), grid.offsets(at), grid.steps, strict=True)
             )
-            return [Invocation(kernel, (count, source, factors.ref(), output))]
+            return [Invocation(kernel, (count, negligible, source, factors.ref(), output))]
 
         cycles, reads = cycles_for(grid.size, balancing_cycles(target, depth)), [x.buffer, factors.buffer]
         return Job(

@@ -25,7 +25,7 @@ MANY_PIXELS = 3360
 _LOOP_INSTRUCTIONS, _CYCLES_PER_OTHER_INSTRUCTION = 4, 0.3
 # The epilogue of so many totals fits in the processor's queue beside the next tile's products.
 _MOST_OVERLAPPED = 16
-_SHORT_SUM = 4  # in steps
+_FEW_STEPS = 4
 # To load a register of AMX; to start and end a tile; and to pass a vector of totals through memory.
 _AMX_CYCLES_PER_LOAD, _AMX_CYCLES_PER_TILE, _AMX_CYCLES_PER_TOTAL = 20, 100, 2.0
 
@@ -77,9 +77,9 @@ class Problem:
         target, vectors = self.target, self.vectors(channels, fold)
         registers = target.registers * 4 // size_of(self.arithmetic.total)
         if steps_per_load(target, self.arithmetic, fold) > 1:
-            # A register for each pixel's factors, and two for the weights. In a short sum, spilling the epilogue's
+            # A register for each pixel's factors, and two for the weights. With few steps, spilling the epilogue's
             # constants costs more than a smaller tile.
-            spare = 4 if self.steps(fold) <= _SHORT_SUM else 2
+            spare = 4 if self.steps(fold) <= _FEW_STEPS else 2
             return min((registers - spare) // (vectors + 1), self.pixel_limit)
         # One register for the pixel's factor, and one for a product where adding it is a second instruction.
         spare = 1 if self.arithmetic.total[0] == "f" or (target.byte_dot and self.arithmetic.depth > 1) else 2

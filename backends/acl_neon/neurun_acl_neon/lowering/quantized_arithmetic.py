@@ -192,13 +192,18 @@ def staged_product(group: Group) -> tuple[Staged, Value, Filters]:
     return staged, group.head.inputs[0], Filters(staged.product, *group.head.inputs[1:], offset=offset)
 
 
+def _may_end_quicker(op: ops.Product, types: Sequence[TensorType], filters: Filters) -> bool:
+    """Whether it requantizes by a float multiplier, after a short sum."""
+    _, w, y = types
+    return bool(y.quantization) and not op.litert and w.size <= _SHORT_SUM * len(filters.bias)
+
+
 def can_offset_totals(
     target: Target, op: ops.Product, arithmetic: Arithmetic, types: Sequence[TensorType], filters: Filters
 ) -> bool:
     """See `offset_totals`. It needs a fused multiply-add."""
     x, w, y = types
-    is_short = w.size <= _SHORT_SUM * len(filters.bias)
-    if target.family == "any" or arithmetic.total != "i4" or not y.quantization or op.litert or not is_short:
+    if target.family == "any" or arithmetic.total != "i4" or not _may_end_quicker(op, types, filters):
         return False
     (least_step, _), *_ = (term.payload for term in op.finish(x, w, y).terms if term.primitive == "round_into")
     if least_step < 0 or op.multipliers(x, w, y).max() >= 1:
@@ -210,7 +215,7 @@ def can_offset_totals(
 def steps_fit_int16(target: Target, staged: Staged, filters: Filters) -> bool:
     """For `Epilogue`. Only Arm gains by knowing it."""
     (x, w, y), product = staged.types, staged.product
-    if target.family != "arm" or not y.quantization or product.litert or w.size > _SHORT_SUM * len(filters.bias):
+    if target.family != "arm" or not _may_end_quicker(product, staged.types, filters):
         return False
     multipliers = product.multipliers(x, w, y)
     return all((np.abs(end) * multipliers).max() < _WELL_WITHIN_INT16 for end in filters.span(x.element))
